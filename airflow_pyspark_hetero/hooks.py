@@ -18,7 +18,7 @@ from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
 
 # The rest is imported where it is used, so that parsing a DAG does not pay for it.
 if TYPE_CHECKING:
-    from airflow_pyspark_hetero.masking import Masker
+    from airflow_pyspark_hetero.secrets import Masker
     from airflow_pyspark_hetero.submit.cluster import Cluster
     from airflow_pyspark_hetero.submit.connection import ConnectionSettings
     from airflow_pyspark_hetero.submit.identity import Identity
@@ -206,13 +206,15 @@ class HeteroPySparkSubmitHook(SparkSubmitHook):
         return planned._build_spark_submit_command(plan.application)
 
     def _mask_cmd(self, connection_cmd: str | list[str]) -> str:
-        return self._masker.command([connection_cmd] if isinstance(connection_cmd, str) else connection_cmd)
+        return " ".join(
+            self._masker.words([connection_cmd] if isinstance(connection_cmd, str) else connection_cmd)
+        )
 
     @cached_property
     def _masker(self) -> Masker:
-        from airflow_pyspark_hetero.masking import Masker
+        from airflow_pyspark_hetero.secrets import Masker, secrets_in
         from airflow_pyspark_hetero.submit import values
 
         named = [values.pairs(self._task.get(name), name) for name in ("conf", "env_vars")]
         arguments = values.arguments(self._task.get("application_args"), "application_args")
-        return Masker.for_values(*named, arguments=arguments)
+        return Masker(secrets_in([*named, arguments]))

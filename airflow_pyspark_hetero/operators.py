@@ -157,7 +157,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         return HeteroPySparkSubmitHook(**arguments, search_folder=dag.folder if dag else None)
 
     def _identity(self, context: Any) -> Identity:
-        from airflow_pyspark_hetero.envs.digests import digest_of_text
+        from airflow_pyspark_hetero.digests import digest_of_text
         from airflow_pyspark_hetero.submit.identity import Identity
 
         ti, started = context.get("ti"), getattr(context.get("dag_run"), "start_date", None)

@@ -10,9 +10,9 @@ from airflow.providers.common.compat.sdk import DAG, task
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.files import chunks_of
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import chunks_of
 from benchmarks import peers, workloads
 
 ALIASES = {"x86_64": "ENV_X86", "aarch64": "ENV_ARM"}

@@ -12,10 +12,10 @@ from pathlib import Path
 from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.build import build, read_request
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
-from airflow_pyspark_hetero.envs.provide import examined, unpacked_here
-from airflow_pyspark_hetero.envs.store import Store
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.envs.resolve import examined, unpacked_here
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.store.entries import Store
 from airflow_pyspark_hetero.submit.selector import Choice, selector
 from benchmarks.build import SETS
 

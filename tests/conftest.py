@@ -72,8 +72,8 @@ def task_log():
 @pytest.fixture
 def hdfs(sandbox):
     """A fresh folder in the user's home."""
-    from airflow_pyspark_hetero.envs.hdfs import FileSystems
-    from airflow_pyspark_hetero.hadoop import HadoopSettings
+    from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+    from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 
     file_systems = FileSystems(HadoopSettings.from_environment())
     files, _ = file_systems.resolve(sandbox.hdfs_url)

@@ -139,7 +139,7 @@ def test_secrets_are_masked_in_the_command_the_output_and_the_error(recorder, ta
     with pytest.raises(JobError) as failure:
         recorder.submit(
             conf={"spark.hadoop.fs.s3a.access.key": "AKIA-hidden"},
-            env_vars={"API_TOKEN": "two words-hidden", "THEN": "print(words); sys.exit(3)"},
+            env_vars={"API_TOKEN": "two words-hidden", "THEN": "print(*words[-3:]); sys.exit(3)"},
             application_args=["--api-key", "flag-hidden", "jdbc://me:url-hidden@db"],
         )
     assert "code 3" in str(failure.value) and "--api-key" in str(failure.value)

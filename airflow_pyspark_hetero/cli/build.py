@@ -14,10 +14,10 @@ from pathlib import Path
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
 from airflow_pyspark_hetero.envs.build import Progress, Report, read_request
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
-from airflow_pyspark_hetero.envs.provide import built_archive
-from airflow_pyspark_hetero.envs.store import Store
+from airflow_pyspark_hetero.envs.resolve import built_archive
 from airflow_pyspark_hetero.errors import SettingsError
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.store.entries import Store
 
 _LARGEST_SHOWN = 8
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping
 
 from airflow_pyspark_hetero.cli.connections import hook_for
-from airflow_pyspark_hetero.envs.examine import Findings
-from airflow_pyspark_hetero.envs.provide import Archive
+from airflow_pyspark_hetero.envs.inspect import Findings
+from airflow_pyspark_hetero.envs.resolve import Archive
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
 from airflow_pyspark_hetero.submit import values
 from airflow_pyspark_hetero.submit.checkup import check_environments

@@ -9,11 +9,11 @@ from datetime import datetime
 
 from airflow_pyspark_hetero.cli.connections import hook_for
 from airflow_pyspark_hetero.cli.table import print_table
-from airflow_pyspark_hetero.envs.files import LocalFiles
-from airflow_pyspark_hetero.envs.prune import Entry, entries, prune
-from airflow_pyspark_hetero.envs.store import Store, explained
 from airflow_pyspark_hetero.errors import SettingsError, StoreError, UnreachableError
+from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.store.entries import Store, explained
+from airflow_pyspark_hetero.store.prune import Entry, entries, prune
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.connection import ConnectionSettings
 from airflow_pyspark_hetero.submit.identity import is_used

@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from airflow_pyspark_hetero.envs.examine.entries import Entry, Kind, check_limits, damaged, shown
-from airflow_pyspark_hetero.envs.examine.formats import is_zip, read_entries
+from airflow_pyspark_hetero.envs.inspect.entries import Entry, Kind, check_limits, damaged, shown
+from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_entries
 
 _BLOCK_BYTES = 4096
 _READ_AND_RUN = 0o555

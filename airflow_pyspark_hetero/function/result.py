@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from airflow_pyspark_hetero.envs.files import FileSystem, LocalFiles
 from airflow_pyspark_hetero.errors import JobError, StoreError
 from airflow_pyspark_hetero.function import driver
+from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.identity import Identity
 

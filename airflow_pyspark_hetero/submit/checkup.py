@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from airflow_pyspark_hetero.envs.examine import Findings
-from airflow_pyspark_hetero.envs.files import local_path
-from airflow_pyspark_hetero.envs.provide import Archive, examined, findings_for
+from airflow_pyspark_hetero.envs.inspect import Findings
+from airflow_pyspark_hetero.envs.resolve import Archive, examined, findings_for
 from airflow_pyspark_hetero.errors import UnreachableError
+from airflow_pyspark_hetero.hadoop.files import local_path
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.shipment import find_interpreter
 

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from airflow_pyspark_hetero import kerberos
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
-from airflow_pyspark_hetero.envs.store import Store
 from airflow_pyspark_hetero.errors import SettingsError
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.hadoop import kerberos
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.store.entries import Store
 from airflow_pyspark_hetero.submit.connection import SPARK_BINARIES, ConnectionSettings
 from airflow_pyspark_hetero.submit.spark import find_spark
 from airflow_pyspark_hetero.submit.workspace import Workspace
@@ -78,7 +78,7 @@ class Cluster:
 
     @cached_property
     def store(self) -> Store:
-        from airflow_pyspark_hetero.envs.provide import open_store
+        from airflow_pyspark_hetero.envs.resolve import open_store
 
         return open_store(self.connection.archive_store, self.file_systems)
 

@@ -7,8 +7,8 @@ import threading
 import weakref
 from typing import Any
 
-from airflow_pyspark_hetero.envs.digests import digest_of_text
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.digests import digest_of_text
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.connection import ConnectionSettings
 from airflow_pyspark_hetero.submit.workspace import Workspace

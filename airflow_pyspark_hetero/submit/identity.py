@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from airflow_pyspark_hetero.envs.digests import digest_of_text
+from airflow_pyspark_hetero.digests import digest_of_text
 
 _USES = "hetero-uses-"
 _SHORT_NAME = 8

@@ -12,9 +12,9 @@ from pathlib import Path
 import javaproperties
 
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.store import entry_name
 from airflow_pyspark_hetero.errors import SettingsError
-from airflow_pyspark_hetero.masking import holds_secret
+from airflow_pyspark_hetero.secrets import holds_secret
+from airflow_pyspark_hetero.store.entries import entry_name
 from airflow_pyspark_hetero.submit import packages, values
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.identity import Identity, uses_tags

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from airflow_pyspark_hetero.envs.files import local_path
 from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.hadoop.files import local_path
 
 # YARN writes names into a shell script between double quotes; Spark splits at commas and colons.
 _UNSAFE_NAME = re.compile(r"""[$`"\\,:#\x00-\x1f]|\{\{|\}\}""")

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from airflow_pyspark_hetero.errors import JobError, SettingsError, UnreachableError
-from airflow_pyspark_hetero.masking import Masker
+from airflow_pyspark_hetero.secrets import Masker
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.identity import Identity
 from airflow_pyspark_hetero.submit.plan import Plan, make_plan

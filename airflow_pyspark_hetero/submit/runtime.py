@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from airflow_pyspark_hetero.cache import cache_folder
-from airflow_pyspark_hetero.envs.digests import digest_of_files, digest_of_text
-from airflow_pyspark_hetero.envs.files import chunks_of
-from airflow_pyspark_hetero.envs.store import Store
+from airflow_pyspark_hetero.digests import digest_of_files, digest_of_text
+from airflow_pyspark_hetero.hadoop.files import chunks_of
+from airflow_pyspark_hetero.store.entries import Store
 
 _COMPILER = Path(__file__).with_name("compile_pyspark.py")
 _COMPILE_SECONDS = 600

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from airflow_pyspark_hetero.architectures import SYNONYMS
 
 if TYPE_CHECKING:
-    from airflow_pyspark_hetero.envs.examine import Environment
+    from airflow_pyspark_hetero.envs.inspect import Environment
 
 _TEMPLATE = Path(__file__).with_name("select_python.sh")
 

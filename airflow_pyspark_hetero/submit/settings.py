@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, canonical_architecture
-from airflow_pyspark_hetero.envs.files import local_path, scheme_of
 from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.hadoop.files import local_path, scheme_of
 from airflow_pyspark_hetero.submit import values
 from airflow_pyspark_hetero.submit.cluster import Access
 from airflow_pyspark_hetero.submit.connection import ConnectionSettings, deploy_mode

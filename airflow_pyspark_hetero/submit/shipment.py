@@ -13,10 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.examine import Environment
-from airflow_pyspark_hetero.envs.files import LocalFiles
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
-from airflow_pyspark_hetero.envs.provide import (
+from airflow_pyspark_hetero.envs.inspect import Environment
+from airflow_pyspark_hetero.envs.resolve import (
     Archive,
     built_archive,
     examined,
@@ -25,6 +23,8 @@ from airflow_pyspark_hetero.envs.provide import (
     unpacked_here,
 )
 from airflow_pyspark_hetero.errors import ArchiveError, HeteroPySparkError, SettingsError
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.runtime import CompiledPySpark, python_archives, stored_jars
 from airflow_pyspark_hetero.submit.selector import Choice

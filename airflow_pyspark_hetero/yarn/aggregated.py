@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from airflow_pyspark_hetero.envs.files import FileSystem
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import FileSystem
 from airflow_pyspark_hetero.yarn.application import Application
 from airflow_pyspark_hetero.yarn.tfile import log_tail
 

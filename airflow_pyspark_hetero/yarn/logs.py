@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from airflow_pyspark_hetero.envs.hdfs import FileSystems
 from airflow_pyspark_hetero.errors import UnreachableError
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.yarn.aggregated import aggregated_tail
 from airflow_pyspark_hetero.yarn.application import Application
 from airflow_pyspark_hetero.yarn.command import YarnCommand

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
-from airflow_pyspark_hetero.masking import Masker
+from airflow_pyspark_hetero.secrets import Masker
 
 MAX_LOGGED_CHARACTERS = 20_000_000
 MAX_LINE_CHARACTERS = 10_000
@@ -27,7 +27,7 @@ class Output:
             if report[0] == self._last_report:
                 return
             self._last_report = report[0]
-        line = self._mask(line.rstrip("\r\n"))
+        line = self._mask.output(line.rstrip("\r\n"))
         if len(line) > MAX_LINE_CHARACTERS:
             line = f"{line[:MAX_LINE_CHARACTERS]} [cut]"
         self.recent.append(line)

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 
-from airflow_pyspark_hetero import kerberos
 from airflow_pyspark_hetero.errors import RefusedError, UnreachableError
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.hadoop import kerberos
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.yarn.application import Application
 
 TIMEOUT_SECONDS = (3, 20)

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from airflow_pyspark_hetero.cli import main
-from airflow_pyspark_hetero.envs.files import LocalFiles
-from airflow_pyspark_hetero.envs.store import Store
+from airflow_pyspark_hetero.hadoop.files import LocalFiles
+from airflow_pyspark_hetero.store.entries import Store
 
 
 def test_check_passes_good_archives_and_fails_swapped_ones(recorder, capsys):

@@ -7,8 +7,8 @@ import tarfile
 
 import pytest
 
-from airflow_pyspark_hetero.envs.examine import entries
 from airflow_pyspark_hetero.envs.extract import extract
+from airflow_pyspark_hetero.envs.inspect import entries
 from airflow_pyspark_hetero.errors import ArchiveError
 from tests.archives import MODIFIED, HardLink, Symlink, pack
 

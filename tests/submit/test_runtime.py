@@ -3,8 +3,8 @@ import sys
 import tarfile
 from contextlib import nullcontext
 
-from airflow_pyspark_hetero.envs.files import LocalFiles
-from airflow_pyspark_hetero.envs.store import Store
+from airflow_pyspark_hetero.hadoop.files import LocalFiles
+from airflow_pyspark_hetero.store.entries import Store
 from airflow_pyspark_hetero.submit.runtime import CompiledPySpark, stored_jars
 from tests.archives import pack
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_pyspark_hetero.envs.examine import Environment
+from airflow_pyspark_hetero.envs.inspect import Environment
 from airflow_pyspark_hetero.submit.plan import escaped_for_yarn
 from airflow_pyspark_hetero.submit.selector import Choice, selector
 

@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_pyspark_hetero.masking import Masker
+from airflow_pyspark_hetero.secrets import Masker
 from airflow_pyspark_hetero.yarn import output
 from airflow_pyspark_hetero.yarn.diagnosis import explain
 

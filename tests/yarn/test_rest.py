@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_pyspark_hetero.errors import JobError, UnreachableError
-from airflow_pyspark_hetero.hadoop import HadoopSettings
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.yarn import follow
 from airflow_pyspark_hetero.yarn.application import Application, Outcome
 from airflow_pyspark_hetero.yarn.logs import DriverLog

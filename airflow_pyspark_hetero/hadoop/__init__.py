@@ -1,0 +1,1 @@
+"""Hadoop as a client sees it: its configuration, Kerberos and its file systems."""

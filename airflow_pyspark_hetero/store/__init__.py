@@ -1,0 +1,1 @@
+"""The store: a folder where archives are uploaded once and found again by their content."""

@@ -1,0 +1,177 @@
+"""The archive store: files named by content, written aside, and never overwritten.
+
+<store>/v1/<digest><suffix>        an entry
+<store>/v1/used/<entry>@<user>     modified when that user last used the entry
+<store>/v1/notes/<key>             small facts that save work; any may be deleted
+<store>/v1/partial/<random>        uploads under way
+<store>/v1/locks/<key>.<n>         builds under way
+"""
+
+from __future__ import annotations
+
+import logging
+import posixpath
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from airflow_pyspark_hetero.digests import DIGEST_LENGTH, digest_of_files, fingerprint
+from airflow_pyspark_hetero.errors import StoreError
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles, Status, chunks_of
+
+log = logging.getLogger(__name__)
+
+FORMAT = "v1"
+DEFAULT_NAME = ".pyspark-hetero"
+ENTRY_NAME = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}\.(?:zip|jar|tar|tar\.gz|tgz)")
+_ENTRY_PATH = re.compile(rf".*/{FORMAT}(?:-[^/]+)?/({ENTRY_NAME.pattern})")
+_WORLD_WRITABLE, _STICKY = 0o002, 0o1000
+
+
+class Store:
+    def __init__(self, files: FileSystem, root: str) -> None:
+        """Creates what is missing, and refuses a folder that strangers could fill."""
+        self.files = files
+        if isinstance(files, LocalFiles):
+            root = str(Path(root).resolve())
+        root_status = self._ensure(root, 0o700)
+        if root_status.mode & _WORLD_WRITABLE:
+            self.folder, self._folder_mode = f"{root}/{FORMAT}-{files.user}", 0o700
+        else:
+            self.folder, self._folder_mode = f"{root}/{FORMAT}", root_status.mode & 0o2775 | 0o700
+        self._file_mode = self._folder_mode & 0o644
+        self._ensure(self.folder, self._folder_mode)
+        self._refuse_if_open_to_strangers()
+
+    @classmethod
+    def at(cls, location: str, hadoop: HadoopSettings | FileSystems) -> Store:
+        file_systems = hadoop if isinstance(hadoop, FileSystems) else FileSystems(hadoop)
+        with explained(location):
+            return cls(*file_systems.resolve(location))
+
+    @classmethod
+    def default(cls, file_systems: FileSystems) -> Store:
+        files, _ = file_systems.resolve(file_systems.hadoop.default_file_system)
+        if isinstance(files, LocalFiles):
+            raise OSError("the Hadoop configuration names no default file system")
+        return cls(files, f"{files.home}/{DEFAULT_NAME}")
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def location(self, name: str = "") -> str:
+        return self.files.location(self.path(name))
+
+    def claim(self, name: str) -> bool:
+        """Whether the entry is there. Marking it first means that a prune under way spares it."""
+        mark_used(self.files, self.path(name))
+        with explained(self.location()):
+            return self.files.status(self.path(name)) is not None
+
+    def publish(self, name: str, chunks: Callable[[], Iterable[bytes]], description: str) -> str:
+        """Returns the entry's location. `chunks` is called only if the entry is missing."""
+        if not self.claim(name):
+            log.info("Storing %s as %s", description, self.location(name))
+            with explained(self.location()), suppress(FileExistsError):  # another task was quicker
+                self._write(self.path(name), chunks(), overwrite=False)
+                self.subfolder("used")
+                mark_used(self.files, self.path(name))
+        return self.location(name)
+
+    def publish_file(self, path: Path, suffix: str) -> str:
+        """Returns the entry's name."""
+        before = fingerprint([path])
+
+        def chunks() -> Iterator[bytes]:
+            yield from chunks_of(path.open("rb"))
+            if fingerprint([path]) != before:
+                raise StoreError(f"{path} changed while it was being stored. Run again once it is complete.")
+
+        name = digest_of_files([path]) + suffix
+        self.publish(name, chunks, str(path))
+        return name
+
+    def read_note(self, key: str) -> str | None:
+        try:
+            with self.files.open(self.path(f"notes/{key}")) as file:
+                return file.read().decode()
+        except (FileNotFoundError, PermissionError):
+            return None
+
+    def write_note(self, key: str, text: str) -> None:
+        self._write(f"{self.subfolder('notes')}/{key}", [text.encode()], overwrite=True)
+
+    def subfolder(self, name: str) -> str:
+        self.files.make_folder(self.path(name), self._folder_mode)
+        return self.path(name)
+
+    def _write(self, target: str, chunks: Iterable[bytes], *, overwrite: bool) -> None:
+        partial = f"{self.subfolder('partial')}/{uuid.uuid4().hex}"
+        try:
+            self.files.create(partial, chunks, self._file_mode)
+            self.files.rename(partial, target, overwrite=overwrite)
+        except BaseException:
+            with suppress(OSError):
+                self.files.delete(partial)
+            raise
+
+    def _ensure(self, folder: str, mode: int) -> Status:
+        if (status := self.files.status(folder)) is None:
+            self.files.make_folder(folder, mode)
+            status = self.files.status(folder)
+        if status is None or not status.is_folder:
+            raise NotADirectoryError(f"{folder} is not a folder")
+        return status
+
+    def _refuse_if_open_to_strangers(self) -> None:
+        folder = PurePosixPath(self.folder)
+        chain = [(path, self._ensure(str(path), 0o700)) for path in [*reversed(folder.parents), folder]]
+        administrator = chain[0][1].owner
+        for index, (path, status) in enumerate(chain):
+            if not status.mode & _WORLD_WRITABLE:
+                continue
+            # Whoever can swap the user's home can already swap Spark's own staging files.
+            above_home = PurePosixPath(self.files.home).is_relative_to(path)
+            if path == folder or not (status.mode & _STICKY or above_home):
+                problem = f"anyone may replace what is in {path}"
+            elif (owner := chain[index + 1][1].owner) not in (self.files.user, status.owner, administrator):
+                problem = f"anyone may write in {path}, and {chain[index + 1][0]} belongs to {owner}"
+            else:
+                continue
+            raise StoreError(
+                f"The archive store {self.location()} is not safe to run code from: {problem}. "
+                "Set archive_store to a folder that only you, or your group, can write to."
+            )
+
+
+def entry_name(location: str) -> str | None:
+    """The name of the entry at this location or path, if it is in some store."""
+    match = _ENTRY_PATH.fullmatch(location)
+    return match[1] if match else None
+
+
+def mark_used(files: FileSystem, entry_path: str) -> None:
+    folder, name = posixpath.split(entry_path)
+    marker = f"{folder}/used/{name}@{quote(files.user, safe='')}"
+    with suppress(OSError):  # a store that we may only read still serves
+        try:
+            files.touch(marker, time.time())
+        except FileNotFoundError:
+            files.create(marker, [], 0o644)
+
+
+@contextmanager
+def explained(location: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"The archive store {location} cannot be used: {error}. "
+            "Set archive_store to a folder on HDFS that you can write to."
+        ) from None
