@@ -12,7 +12,7 @@ from pathlib import Path
 from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.build import build, read_request
-from airflow_pyspark_hetero.envs.resolve import examined, unpacked_here
+from airflow_pyspark_hetero.envs.resolve import inspect_archives, unpack_here
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.store.entries import Store
@@ -46,8 +46,8 @@ def command(*words, **options):
 
 def selector_row(sandbox, folder):
     file_systems, cpu = FileSystems(HadoopSettings.from_environment()), host_architecture()
-    archive = examined(sandbox.envs, file_systems, None)[cpu]
-    with unpacked_here(archive, file_systems) as unpacked:
+    archive = inspect_archives(sandbox.envs, file_systems, None)[cpu]
+    with unpack_here(archive, file_systems) as unpacked:
         environment = archive.environment_for(cpu)
         (script := folder / "select_python.sh").write_text(
             selector({cpu: Choice(str(unpacked), environment)})

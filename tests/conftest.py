@@ -81,7 +81,7 @@ def hdfs(sandbox):
     files.make_folder(folder, 0o755)
     yield SimpleNamespace(files=files, folder=folder, location=f"hdfs://{folder}")
     with suppress(PermissionError):  # some tests write there as other users
-        files.call("delete", folder, True)
+        files.delete_folder(folder)
     file_systems.close()
 
 

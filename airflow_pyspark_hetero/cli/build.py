@@ -14,7 +14,7 @@ from pathlib import Path
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
 from airflow_pyspark_hetero.envs.build import Progress, Report, read_request
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
-from airflow_pyspark_hetero.envs.resolve import built_archive
+from airflow_pyspark_hetero.envs.resolve import build_or_reuse
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.store.entries import Store
@@ -55,7 +55,9 @@ def run(options: argparse.Namespace) -> int:
     )
     store = Store.at(options.output, HadoopSettings.from_environment())
     with _progress_bars() as progress:
-        location, report = built_archive(request, store, refresh=options.refresh, progress=progress)
+        location, report = build_or_reuse(
+            request, store, refresh=options.refresh, progress=progress, keep=True
+        )
     if report is None:
         print(
             "The inputs are unchanged, so the archive is reused. --refresh resolves again.", file=sys.stderr

@@ -26,7 +26,7 @@ from airflow_pyspark_hetero.envs.unpack import unpacked
 from airflow_pyspark_hetero.errors import ArchiveError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.hadoop.files import chunks_of, local_path
-from airflow_pyspark_hetero.store.entries import Store, entry_name, explained, mark_used
+from airflow_pyspark_hetero.store.entries import Store, entry_name, explained, mark_kept, mark_used
 from airflow_pyspark_hetero.store.locks import locked
 
 if TYPE_CHECKING:
@@ -58,10 +58,23 @@ def open_store(location: str | None, file_systems: FileSystems) -> Store:
         return Store.at(str(cache_folder("store")), file_systems)
 
 
-def built_archive(
-    request: Request, store: Store, *, refresh: bool = False, progress: Any = None
+def build_or_reuse(
+    request: Request, store: Store, *, refresh: bool = False, progress: Any = None, keep: bool = False
 ) -> tuple[str, Report | None]:
-    """The archive's location, and a report unless a stored archive was reused."""
+    """The archive's location, and a report unless a stored archive was reused.
+
+    `keep` is for a location that is handed to a user: nothing would build it again after a prune.
+    """
+    location, report = _build_or_reuse(request, store, refresh, progress)
+    if keep:
+        store.subfolder("used")
+        mark_kept(store.files, store.path(location.rpartition("/")[2]))
+    return location, report
+
+
+def _build_or_reuse(
+    request: Request, store: Store, refresh: bool, progress: Any
+) -> tuple[str, Report | None]:
     note = f"built-{request.key}"
     with explained(store.location()):
         # Each build writes a new note, so tasks that refresh together accept the first one's result.
@@ -88,7 +101,9 @@ def built_archive(
             return store.location(name), report
 
 
-def examined(envs: Mapping[str, str], file_systems: FileSystems, store: Store | None) -> dict[str, Archive]:
+def inspect_archives(
+    envs: Mapping[str, str], file_systems: FileSystems, store: Store | None
+) -> dict[str, Archive]:
     """Each distinct location is read once, and not at all if the store remembers it."""
     archives = {
         location: _examine(location, file_systems, store) for location in dict.fromkeys(envs.values())
@@ -96,7 +111,7 @@ def examined(envs: Mapping[str, str], file_systems: FileSystems, store: Store | 
     return {architecture: archives[location] for architecture, location in envs.items()}
 
 
-def findings_for(
+def judge_archives(
     archives: Mapping[str, Archive],
     *,
     glibc: str | None,
@@ -111,7 +126,9 @@ def findings_for(
     return replace(found, notes=(*dict.fromkeys(unread), *found.notes))
 
 
-def stored(archives: Mapping[str, Archive], file_systems: FileSystems, store: Store) -> dict[str, str]:
+def upload_archives(
+    archives: Mapping[str, Archive], file_systems: FileSystems, store: Store
+) -> dict[str, str]:
     """Where Spark should take each archive from. No two of those files share a name."""
     shipped: dict[str, str] = {}
     for archive in archives.values():
@@ -128,7 +145,7 @@ def stored(archives: Mapping[str, Archive], file_systems: FileSystems, store: St
     return {architecture: shipped[archive.location] for architecture, archive in archives.items()}
 
 
-def unpacked_here(archive: Archive, file_systems: FileSystems) -> AbstractContextManager[Path]:
+def unpack_here(archive: Archive, file_systems: FileSystems) -> AbstractContextManager[Path]:
     files, path = file_systems.resolve(archive.location)
     return unpacked(archive.key, lambda: files.open(path), archive.location)
 

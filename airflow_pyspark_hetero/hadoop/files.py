@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import pwd
 import re
+import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -64,6 +66,10 @@ class FileSystem(ABC):
         """Removes one file, if it is there."""
 
     @abstractmethod
+    def delete_folder(self, path: str) -> None:
+        """Removes a folder with all that it holds, if it is there."""
+
+    @abstractmethod
     def touch(self, path: str, when: float) -> None: ...
 
 
@@ -115,6 +121,10 @@ class LocalFiles(FileSystem):
 
     def delete(self, path: str) -> None:
         Path(path).unlink(missing_ok=True)
+
+    def delete_folder(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
 
     def touch(self, path: str, when: float) -> None:
         os.utime(path, (when, when))

@@ -81,6 +81,9 @@ class HdfsFiles(FileSystem):
     def delete(self, path: str) -> None:
         self.call("delete", path, False)
 
+    def delete_folder(self, path: str) -> None:
+        self.call("delete", path, True)
+
     def touch(self, path: str, when: float) -> None:
         self.call("set_times", path, int(when * 1000), _KEEP_ACCESS_TIME)
 

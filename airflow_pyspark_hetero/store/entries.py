@@ -166,6 +166,12 @@ def mark_used(files: FileSystem, entry_path: str) -> None:
             files.create(marker, [], 0o644)
 
 
+def mark_kept(files: FileSystem, entry_path: str) -> None:
+    folder, name = posixpath.split(entry_path)
+    with suppress(FileExistsError):
+        files.create(f"{folder}/used/{name}@", [], 0o644)
+
+
 @contextmanager
 def explained(location: str) -> Iterator[None]:
     try:

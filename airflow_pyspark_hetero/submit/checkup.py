@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_pyspark_hetero.envs.inspect import Findings
-from airflow_pyspark_hetero.envs.resolve import Archive, examined, findings_for
+from airflow_pyspark_hetero.envs.resolve import Archive, inspect_archives, judge_archives
 from airflow_pyspark_hetero.errors import UnreachableError
 from airflow_pyspark_hetero.hadoop.files import local_path
 from airflow_pyspark_hetero.submit.cluster import Cluster
@@ -18,8 +18,8 @@ def check_environments(cluster: Cluster, glibc: str | None = None) -> tuple[Mapp
         driver_version = find_interpreter(connection.driver_python, cluster.spark.environment)[1]
     all_local = all(local_path(location) for location in connection.envs.values())
     store = None if all_local and not connection.archive_store else cluster.store
-    archives = examined(connection.envs, cluster.file_systems, store)
-    return archives, findings_for(
+    archives = inspect_archives(connection.envs, cluster.file_systems, store)
+    return archives, judge_archives(
         archives,
         glibc=glibc or connection.glibc,
         driver_python_version=driver_version,

@@ -16,11 +16,11 @@ from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.inspect import Environment
 from airflow_pyspark_hetero.envs.resolve import (
     Archive,
-    built_archive,
-    examined,
-    findings_for,
-    stored,
-    unpacked_here,
+    build_or_reuse,
+    inspect_archives,
+    judge_archives,
+    unpack_here,
+    upload_archives,
 )
 from airflow_pyspark_hetero.errors import ArchiveError, HeteroPySparkError, SettingsError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
@@ -58,9 +58,11 @@ def prepare(job: Job, cluster: Cluster, held: ExitStack) -> Shipment:
         )
     envs = job.envs
     if job.request:
-        envs = dict.fromkeys(architectures, built_archive(job.request, cluster.store, refresh=job.refresh)[0])
-    archives = examined(envs, cluster.file_systems, cluster.store)
-    findings = findings_for(
+        envs = dict.fromkeys(
+            architectures, build_or_reuse(job.request, cluster.store, refresh=job.refresh)[0]
+        )
+    archives = inspect_archives(envs, cluster.file_systems, cluster.store)
+    findings = judge_archives(
         archives,
         glibc=cluster.connection.glibc,
         driver_python_version=driver_version,
@@ -71,7 +73,7 @@ def prepare(job: Job, cluster: Cluster, held: ExitStack) -> Shipment:
     if findings.faults:
         raise ArchiveError("\n".join(findings.faults))
     environments = {name: each.environment_for(name) for name, each in archives.items()}
-    locations = stored(archives, cluster.file_systems, cluster.store)
+    locations = upload_archives(archives, cluster.file_systems, cluster.store)
     local_environment = None
     if in_client and not driver_python:
         if archives[host].unread:
@@ -79,7 +81,7 @@ def prepare(job: Job, cluster: Cluster, held: ExitStack) -> Shipment:
                 f"The client-mode driver needs {archives[host].location}, which we cannot read "
                 f"({archives[host].unread}). Set driver_python, or use deploy_mode='cluster'."
             )
-        folder = held.enter_context(unpacked_here(archives[host], cluster.file_systems))
+        folder = held.enter_context(unpack_here(archives[host], cluster.file_systems))
         local_environment = Choice(str(folder), environments[host])
     jars, pyspark, local_pyspark = _spark_itself(cluster, archives, environments, bool(local_environment))
     return Shipment(locations, environments, driver_python, local_environment, jars, pyspark, local_pyspark)
@@ -139,5 +141,5 @@ def _interpreter(archive: Archive | None, file_systems: FileSystems) -> Iterator
     if archive is None or not environment:
         yield sys.executable
         return
-    with unpacked_here(archive, file_systems) as folder:
+    with unpack_here(archive, file_systems) as folder:
         yield str(folder / environment.root / environment.interpreter)

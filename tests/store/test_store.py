@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_pyspark_hetero.envs import build
-from airflow_pyspark_hetero.envs.resolve import built_archive, examined, stored
+from airflow_pyspark_hetero.envs.resolve import build_or_reuse, inspect_archives, upload_archives
 from airflow_pyspark_hetero.errors import ArchiveError, StoreError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
@@ -109,10 +109,10 @@ def test_fifty_tasks_make_one_build_and_one_refresh(tmp_path, own_cache, monkeyp
     monkeypatch.setattr(lock, "POLL_SECONDS", 0.005)
     store, request = Store(LocalFiles(), str(tmp_path / "store")), build.read_request(["six"])
     with ThreadPoolExecutor(50) as pool:
-        first = set(pool.map(lambda _: built_archive(request, store)[0], range(50)))
-        second = set(pool.map(lambda _: built_archive(request, store, refresh=True)[0], range(10)))
+        first = set(pool.map(lambda _: build_or_reuse(request, store)[0], range(50)))
+        second = set(pool.map(lambda _: build_or_reuse(request, store, refresh=True)[0], range(10)))
     assert builds == [False, True] and len(first) == len(second) == 1 and first != second
-    assert {built_archive(request, store)[0]} == second
+    assert {build_or_reuse(request, store)[0]} == second
 
 
 def test_a_lock_is_held_while_its_owner_lives_and_no_longer(location, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_store_of_format_1_opens(tmp_path, own_cache):
     (tmp_path / "v1/notes").mkdir(parents=True)
     (tmp_path / "v1" / NAME).write_text("archive")
     (tmp_path / f"v1/notes/built-{request.key}").write_text(f"{NAME} 0123")
-    assert built_archive(request, open_store(str(tmp_path))) == (f"{tmp_path}/v1/{NAME}", None)
+    assert build_or_reuse(request, open_store(str(tmp_path))) == (f"{tmp_path}/v1/{NAME}", None)
 
 
 @pytest.mark.cluster
@@ -170,13 +170,16 @@ def test_archives_on_hdfs_are_read_once_and_may_share_a_name(hdfs, tmp_path, own
         hdfs.files.create(f"{hdfs.folder}/{cpu}/env.zip", [content], 0o600)
         envs[cpu] = f"{hdfs.location}/{cpu}/env.zip"
     store = open_store(f"{hdfs.location}/store")
-    archives = examined(envs, file_systems(), store)
-    assert examined(envs, file_systems(), store) == archives
+    archives = inspect_archives(envs, file_systems(), store)
+    assert inspect_archives(envs, file_systems(), store) == archives
     assert sum(line.startswith("Checking") for line in task_log) == 2
-    assert len({uri.rpartition("/")[2] for uri in stored(archives, file_systems(), store).values()}) == 2
-    assert "denied" in examined(envs, file_systems(HADOOP_USER_NAME="ann"), None)["x86_64"].unread
+    assert (
+        len({uri.rpartition("/")[2] for uri in upload_archives(archives, file_systems(), store).values()})
+        == 2
+    )
+    assert "denied" in inspect_archives(envs, file_systems(HADOOP_USER_NAME="ann"), None)["x86_64"].unread
     with pytest.raises(ArchiveError, match="does not exist"):
-        examined({"x86_64": f"{hdfs.location}/absent.zip"}, file_systems(), store)
+        inspect_archives({"x86_64": f"{hdfs.location}/absent.zip"}, file_systems(), store)
 
 
 @pytest.mark.cluster
