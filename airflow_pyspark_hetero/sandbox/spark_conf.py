@@ -33,7 +33,6 @@ def write_spark_conf(layout: Layout, version: str, java_home: Path) -> Path:
         f"spark.executor.{java_options}": flags,
         "spark.yarn.am.extraJavaOptions": flags,
         "spark.ui.enabled": "false",
-        "spark.yarn.maxAppAttempts": "1",
         # An executor then outweighs a driver, so the node without the driver never gets both executors.
         "spark.executor.memoryOverhead": "512m",
     }

@@ -74,7 +74,7 @@ def test_spark_keeps_its_defaults_for_what_the_operator_tunes(tmp_path):
     layout = make_layout(tmp_path)
     defaults = spark_defaults(spark_conf.write_spark_conf(layout, "4.3.0", layout.java_home))
     assert "-XX:+UseSerialGC" in defaults["spark.executor.defaultJavaOptions"]
-    tuned = ("jars", "archive", "pyspark", "interval", "java_home")
+    tuned = ("jars", "archive", "pyspark", "interval", "java_home", "attempts")
     assert [key for key in defaults if any(word in key.lower() for word in tuned)] == []
 
 
