@@ -31,14 +31,15 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def running_sandbox():
-    """A sandbox that was already up is used and left up."""
+def running_sandbox(tmp_path_factory):
+    """A sandbox without Kerberos. One that was already up is used and left up."""
     from airflow_pyspark_hetero import sandbox
 
-    if already_up := sandbox.running():
+    already_up = sandbox.running()
+    if already_up and not already_up.options.secure:
         yield already_up
         return
-    started = sandbox.up(sandbox.Options())
+    started = sandbox.up(sandbox.Options(secure=False), already_up and tmp_path_factory.mktemp("sandbox"))
     yield started
     sandbox.down(started.folder)
 

@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     defaults = sandbox.Options()
     up.add_argument("--spark-version", default=defaults.spark_version, help="default: %(default)s")
     up.add_argument("--python-version", default=defaults.python_version, help="default: %(default)s")
-    up.add_argument("--secure", action="store_true", help="use Kerberos, SPNEGO and HTTPS")
+    up.add_argument(
+        "--secure",
+        action=argparse.BooleanOptionalAction,
+        help="use Kerberos, SPNEGO and HTTPS (default: if other people use this machine)",
+    )
     up.add_argument("--high-availability", action="store_true", help="run two ResourceManagers")
     up.add_argument("--log-aggregation", action="store_true", help="move finished jobs' logs to HDFS")
     env.add_argument("--spark-version", help="use another Spark with the same cluster")

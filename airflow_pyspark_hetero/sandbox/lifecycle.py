@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from airflow_pyspark_hetero.cache import cache_folder
@@ -28,12 +29,11 @@ def up(options: Options, folder: Path | str | None = None) -> Sandbox:
     folder = _resolve(folder)
     _claim(folder)
     with folders.locked(folder / folders.LOCK_NAME):
-        if sandbox := _running(folder):
-            if sandbox.options != options:
-                raise SandboxError(
-                    f"The sandbox in {folder} is running with {sandbox.options}. "
-                    "Stop it with `pyspark-hetero sandbox down`, or choose another --folder."
-                )
+        sandbox = _running(folder)
+        if options.secure is None:
+            options = replace(options, secure=_is_secure_by_default(sandbox))
+        if sandbox:
+            _check_same_options(sandbox.options, options, folder)
             return sandbox
         _stop(folder)
         try:
@@ -61,6 +61,28 @@ def down(folder: Path | str | None = None) -> None:
     else:
         # The folder may have been deleted under a running sandbox.
         processes.kill(folder)
+
+
+def _is_secure_by_default(existing: Sandbox | None) -> bool:
+    if existing and existing.options.secure:
+        return True
+    is_shared = processes.is_machine_shared()
+    if is_shared:
+        log.info("Other people use this machine, so the sandbox must be secure. --no-secure lets them in.")
+    return is_shared
+
+
+def _check_same_options(existing: Options, wanted: Options, folder: Path) -> None:
+    differences = [
+        f"{name}={value!r}, not {name}={getattr(wanted, name)!r}"
+        for name, value in asdict(existing).items()
+        if value != getattr(wanted, name)
+    ]
+    if differences:
+        raise SandboxError(
+            f"The sandbox in {folder} is running with {'; '.join(differences)}. "
+            "Stop it with `pyspark-hetero sandbox down`, or choose another --folder."
+        )
 
 
 def _resolve(folder: Path | str | None) -> Path:

@@ -12,7 +12,8 @@ from airflow_pyspark_hetero.errors import SettingsError
 class Options:
     spark_version: str = "4.3.0"
     python_version: str = "3.11"
-    secure: bool = False
+    # None is secure on a machine that other people use.
+    secure: bool | None = None
     high_availability: bool = False
     log_aggregation: bool = False
 

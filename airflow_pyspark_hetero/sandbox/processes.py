@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -18,7 +19,11 @@ from pathlib import Path
 from airflow_pyspark_hetero.errors import SandboxError
 
 MARK_VARIABLE = "PYSPARK_HETERO_SANDBOX_PROCESS"
+PROC = Path("/proc")
 _SECONDS_TO_DIE = 30
+_FIRST_ORDINARY_UID = 1000
+# systemd's temporary service accounts, and nobody. Directory services number people above these.
+_HIGH_SERVICE_UIDS = range(61184, 65536)
 
 
 def mark(folder: Path, name: str) -> dict[str, str]:
@@ -29,12 +34,20 @@ def find(folder: Path) -> dict[int, str]:
     """The name under which each live process of this sandbox was started, by process id."""
     prefix = f"{MARK_VARIABLE}={mark(folder, '')[MARK_VARIABLE]}".encode()
     found = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            for variable in Path("/proc", pid, "environ").read_bytes().split(b"\0"):
-                if variable.startswith(prefix):
-                    found[int(pid)] = variable.removeprefix(prefix).decode()
+    for pid, environment in _read_from_each_process("environ").items():
+        for variable in environment.split(b"\0"):
+            if variable.startswith(prefix):
+                found[pid] = variable.removeprefix(prefix).decode()
     return found
+
+
+def is_machine_shared() -> bool:
+    """Whether another ordinary account has a process running, or might have one that is hidden."""
+    statuses = _read_from_each_process("status")
+    if 1 not in statuses:  # /proc is mounted with hidepid
+        return True
+    uids = {int(uid) for status in statuses.values() for uid in re.findall(rb"\nUid:\t(\d+)", status)}
+    return any(uid >= _FIRST_ORDINARY_UID and uid not in _HIGH_SERVICE_UIDS for uid in uids - {os.getuid()})
 
 
 def start(folder: Path, name: str, command: Sequence[str], variables: Mapping[str, str], log: Path) -> None:
@@ -89,3 +102,11 @@ def run(
 
 def last_lines(text: str) -> str:
     return "\n".join(line[:400] for line in text.strip().splitlines()[-25:])
+
+
+def _read_from_each_process(file_name: str) -> dict[int, bytes]:
+    contents = {}
+    for pid in filter(str.isdigit, os.listdir(PROC)):
+        with contextlib.suppress(OSError):
+            contents[int(pid)] = (PROC / pid / file_name).read_bytes()
+    return contents

@@ -36,6 +36,9 @@ def write_spark_conf(layout: Layout, version: str, java_home: Path) -> Path:
         # An executor then outweighs a driver, so the node without the driver never gets both executors.
         "spark.executor.memoryOverhead": "512m",
     }
+    if layout.options.secure:
+        # Kerberos does not guard a driver's or an executor's own ports.
+        defaults["spark.authenticate"] = "true"
     if java_home != layout.java_home:
         defaults |= {f"spark.{to}.JAVA_HOME": str(java_home) for to in ("yarn.appMasterEnv", "executorEnv")}
     variables = {

@@ -19,7 +19,7 @@ def own_sandbox(tmp_path_factory, options):
 
 @pytest.fixture(scope="class")
 def plain(tmp_path_factory):
-    yield from own_sandbox(tmp_path_factory, Options())
+    yield from own_sandbox(tmp_path_factory, Options(secure=False))
 
 
 @pytest.fixture(scope="class")
@@ -43,9 +43,9 @@ def driver_log(cluster, job, auth):
 
 class TestPlain:
     def test_up_reuses_only_a_sandbox_with_the_same_options(self, plain):
-        assert up(Options(), plain.folder).hdfs_url == plain.hdfs_url
+        assert up(Options(secure=False), plain.folder).hdfs_url == plain.hdfs_url
         with pytest.raises(SandboxError, match="sandbox down"):
-            up(Options(log_aggregation=True), plain.folder)
+            up(Options(secure=False, log_aggregation=True), plain.folder)
         assert running(plain.folder).hdfs_url == plain.hdfs_url
 
     def test_a_job_survives_a_restart_of_the_resource_manager(self, plain, tmp_path):

@@ -87,6 +87,13 @@ def test_old_spark_takes_its_own_java_and_the_realm_into_containers(tmp_path):
     assert f"krb5.conf={layout.kerberos.krb5_conf}" in defaults["spark.executor.extraJavaOptions"]
 
 
+def test_only_a_secure_sandbox_makes_spark_authenticate(tmp_path):
+    for secure, expected in ((True, "true"), (False, None)):
+        layout = make_layout(tmp_path / str(secure), secure=secure)
+        defaults = spark_defaults(spark_conf.write_spark_conf(layout, "4.3.0", layout.java_home))
+        assert defaults.get("spark.authenticate") == expected
+
+
 @given(st.text("aé '\"$`\\\n\r;#*{}~!"))
 def test_exported_values_reach_the_shell_unchanged(value):
     script = spark_conf.export_lines({"VALUE": value}) + 'printf %s "$VALUE"'

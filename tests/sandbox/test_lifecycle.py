@@ -93,7 +93,7 @@ def test_a_failed_up_names_the_daemon_and_leaves_no_process(tmp_path, monkeypatc
         ports = layout.choose_ports(Options()) | {"namenode.web": taken.getsockname()[1]}
         monkeypatch.setattr(lifecycle, "choose_ports", lambda options: ports)
         with pytest.raises(SandboxError, match=r"(?s)namenode daemon stopped.*BindException"):
-            up(Options(), tmp_path)
+            up(Options(secure=False), tmp_path)
     assert processes_working_in(tmp_path) == []
     assert running(tmp_path) is None
 
@@ -111,10 +111,10 @@ def test_hdfs_enforces_permissions(sandbox):
 
 
 def test_env_prints_lines_that_a_shell_can_evaluate(running_sandbox):
-    script = 'eval "$("$0" -c "$1" sandbox env)"; command -v spark-submit; printenv "$2"'
+    script = 'eval "$("$0" -c "$1" sandbox env --folder "$3")"; command -v spark-submit; printenv "$2"'
     program = "import sys; from airflow_pyspark_hetero.cli import main; sys.exit(main())"
     name = "AIRFLOW_CONN_SPARK_HETERO_DEFAULT"
     lines = subprocess.check_output(
-        ["sh", "-c", script, sys.executable, program, name], text=True
+        ["sh", "-c", script, sys.executable, program, name, running_sandbox.folder], text=True
     ).splitlines()
     assert lines == [f"{running_sandbox.spark_home}/bin/spark-submit", running_sandbox.environment[name]]
