@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="use Kerberos, SPNEGO and HTTPS (default: if other people use this machine)",
     )
-    up.add_argument("--high-availability", action="store_true", help="run two ResourceManagers")
+    up.add_argument("--high-availability", action="store_true", help="run two ResourceManagers and NameNodes")
     up.add_argument("--log-aggregation", action="store_true", help="move finished jobs' logs to HDFS")
     env.add_argument("--spark-version", help="use another Spark with the same cluster")
 
@@ -43,7 +43,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _up(options: argparse.Namespace) -> None:
-    chosen = {field.name: getattr(options, field.name) for field in dataclasses.fields(sandbox.Options)}
+    names = {field.name for field in dataclasses.fields(sandbox.Options)}
+    chosen = {name: value for name, value in vars(options).items() if name in names}
     cluster = sandbox.up(sandbox.Options(**chosen), options.folder)
     log.info("The sandbox is up. ResourceManager: %s", ", ".join(cluster.resource_manager_urls))
     log.info('To use it in this shell: eval "$(%s)"', _command("env", options))

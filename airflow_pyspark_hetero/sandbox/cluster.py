@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,14 +27,16 @@ class Sandbox:
         self.options: Options = layout.options
         self.user: str = layout.user
         self.hdfs_url: str = layout.hdfs_url
+        self.name_nodes: dict[str, str] = {name: layout.address(name) for name in layout.name_nodes}
         self.hadoop_conf_dir: Path = layout.hadoop_conf
         self.nodes: dict[str, Node] = layout.nodes
         self.envs: dict[str, str] = dict.fromkeys(layout.nodes, layout.hdfs_url + layout.environment_path)
         self.resource_manager_urls: list[str] = [
-            layout.web_url(f"{manager}.webapp.address") for manager in layout.managers
+            layout.web_url(f"{manager}.webapp.address") for manager in layout.resource_managers
         ]
         self.kerberos: Kerberos | None = layout.kerberos if layout.options.secure else None
         self.scheduler_kerberos: Kerberos | None = layout.scheduler_kerberos if self.kerberos else None
+        self.mapped_kerberos: Kerberos | None = layout.mapped_kerberos if self.kerberos else None
         self.ca_certificate: Path | None = layout.ca_certificate if layout.options.secure else None
 
     @property
@@ -72,14 +75,48 @@ class Sandbox:
     def restart_resource_manager(self) -> None:
         """Kills the active ResourceManager, starts it again, and waits until the nodes have rejoined."""
         with folders.locked(self.folder / folders.LOCK_NAME):
-            daemons.restart_active_manager(self._layout)
+            daemons.restart_resource_manager(self._layout)
 
     def fail_over(self) -> None:
         """Swaps the active and standby ResourceManagers, and waits until the nodes have rejoined."""
         if not self.options.high_availability:
             raise SandboxError("This sandbox has one ResourceManager. Start one with --high-availability.")
         with folders.locked(self.folder / folders.LOCK_NAME):
-            daemons.fail_over(self._layout)
+            daemons.fail_over_resource_managers(self._layout)
+
+    @property
+    def active_name_node(self) -> str:
+        return daemons.active_name_node(self._layout)
+
+    def fail_over_name_nodes(self) -> None:
+        """Makes the standby NameNode the active one. The other may be stopped meanwhile."""
+        if not self.options.high_availability:
+            raise SandboxError("This sandbox has one NameNode. Start one with --high-availability.")
+        with folders.locked(self.folder / folders.LOCK_NAME):
+            daemons.fail_over_name_nodes(self._layout)
+
+    @contextmanager
+    def name_node_stopped(self, name: str | None = None) -> Iterator[None]:
+        """Kills this NameNode, or the active one, so that its port refuses connections."""
+        name = self._choose_name_node(name)
+        processes.kill(self.folder, name)
+        try:
+            yield
+        finally:
+            with folders.locked(self.folder / folders.LOCK_NAME):
+                daemons.restart_name_node(self._layout, name)
+
+    @contextmanager
+    def name_node_silenced(self, name: str | None = None) -> Iterator[None]:
+        """Suspends this NameNode, or the active one, so that it accepts connections and never answers."""
+        name = self._choose_name_node(name)
+        pids = processes.send_signal(self.folder, name, signal.SIGSTOP)
+        try:
+            while not all(map(processes.is_suspended, pids)):
+                time.sleep(0.01)
+            yield
+        finally:
+            processes.send_signal(self.folder, name, signal.SIGCONT)
 
     def clear_node_caches(self) -> None:
         """Deletes what the nodes have localized. A NodeManager notices, and fetches it again when asked."""
@@ -107,6 +144,11 @@ class Sandbox:
             # YARN's multi-node placement counts a node as unlabelled only if it registered that way.
             if daemons.count_node_registrations(self._layout) != registrations:
                 self.restart_resource_manager()
+
+    def _choose_name_node(self, name: str | None) -> str:
+        if name and name not in self.name_nodes:
+            raise SandboxError(f"There is no NameNode {name!r}. Choose {' or '.join(self.name_nodes)}.")
+        return name or self.active_name_node
 
     def _replace_labels(self, assignments: str) -> None:
         daemons.administer_yarn(self._layout, "-replaceLabelsOnNode", assignments)

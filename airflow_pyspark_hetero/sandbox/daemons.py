@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,54 +13,80 @@ from airflow_pyspark_hetero.sandbox.hadoop_conf import write_daemon_conf
 from airflow_pyspark_hetero.sandbox.layout import SERVICE_PRINCIPAL, SUPERUSER, SYSTEM_PATH, Layout
 from airflow_pyspark_hetero.sandbox.spark_conf import jvm_flags
 
-_NAMENODE = "hdfs.server.namenode.NameNode"
+_NAME_NODE_CLASS = "hdfs.server.namenode.NameNode"
+_ACTIVE_NAME_NODE_FILE = "active-namenode"
 _NODE_REGISTERED = "Registered with ResourceManager"
 _READY_SECONDS = 300
 
 
 def names(layout: Layout) -> list[str]:
     kdc = ["kdc"] if layout.options.secure else []
-    return [*kdc, "namenode", "datanode", *layout.managers, *layout.nodes]
+    return [*kdc, *layout.name_nodes, "datanode", *layout.resource_managers, *layout.nodes]
 
 
 def start_kdc(layout: Layout) -> None:
     with _awaiting(layout, {"kdc": "commencing operation"}):
         _start(layout, "kdc", security.kdc_command(), security.kdc_variables(layout))
-    for login in (layout.kerberos, layout.scheduler_kerberos):
+    for login in layout.logins:
         security.log_in(layout, login.principal, login.keytab, login.ticket_cache)
     security.log_in(layout, SERVICE_PRINCIPAL, layout.service_keytab, layout.secrets / "service.tickets")
 
 
 def start_hadoop(layout: Layout) -> None:
     # The daemons retry their connections, so all can start at once.
-    with _awaiting(layout, {"datanode": "Successfully sent block report"}), _awaiting_nodes(layout):
-        with _awaiting_managers(layout, *layout.managers):
-            for manager in layout.managers:
+    with _awaiting_nodes(layout), _awaiting_name_nodes(layout, *layout.name_nodes):
+        with _awaiting_managers(layout, *layout.resource_managers):
+            for manager in layout.resource_managers:
                 _start_manager(layout, manager)
-            namenode = _java(layout, "namenode", _NAMENODE)
-            processes.run("format HDFS", [*namenode, "-format", "-force"], admin_variables(layout))
-            _start(layout, "namenode", namenode)
+            _format_hdfs(layout)
+            for name in layout.name_nodes:
+                _start(layout, name, _java(layout, name, _NAME_NODE_CLASS))
             _start(layout, "datanode", _java(layout, "datanode", "hdfs.server.datanode.DataNode"))
             for architecture in layout.nodes:
                 _start_node(layout, architecture)
-        _activate(layout, layout.managers[0])
+        _activate_manager(layout, layout.resource_managers[0])
+    _activate_name_node(layout, layout.name_nodes[0])
 
 
-def restart_active_manager(layout: Layout) -> None:
+def active_name_node(layout: Layout) -> str:
+    """Read from a file, since a NameNode that is stopped or silenced cannot be asked."""
+    return (layout.data / _ACTIVE_NAME_NODE_FILE).read_text()
+
+
+def restart_name_node(layout: Layout, name: str) -> None:
+    processes.kill(layout.folder, name)
+    with _awaiting(layout, {name: "Leaving safe mode"}), _awaiting_name_nodes(layout, name):
+        _start(layout, name, _java(layout, name, _NAME_NODE_CLASS))
+    if name == active_name_node(layout):
+        _activate_name_node(layout, name)
+
+
+def fail_over_name_nodes(layout: Layout) -> None:
+    active = active_name_node(layout)
+    (standby,) = set(layout.name_nodes) - {active}
+    alive = {pid: name for pid, name in processes.find(layout.folder).items() if name in layout.name_nodes}
+    if standby not in alive.values() or any(map(processes.is_suspended, alive)):
+        raise SandboxError("Cannot fail over while a NameNode is silenced or the standby is stopped.")
+    if active in alive.values():
+        _administer_name_nodes(layout, "-transitionToStandby", active)
+    _activate_name_node(layout, standby)
+
+
+def restart_resource_manager(layout: Layout) -> None:
     manager = _active_manager(layout)
     processes.kill(layout.folder, manager)
     with _awaiting_nodes(layout):
         with _awaiting_managers(layout, manager):
             _start_manager(layout, manager)
-        _activate(layout, manager)
+        _activate_manager(layout, manager)
 
 
-def fail_over(layout: Layout) -> None:
+def fail_over_resource_managers(layout: Layout) -> None:
     active = _active_manager(layout)
-    (standby,) = set(layout.managers) - {active}
+    (standby,) = set(layout.resource_managers) - {active}
     with _awaiting_nodes(layout):
         administer_yarn(layout, "-transitionToStandby", active)
-        _activate(layout, standby)
+        _activate_manager(layout, standby)
 
 
 def count_node_registrations(layout: Layout) -> int:
@@ -82,6 +109,13 @@ def admin_variables(layout: Layout) -> dict[str, str]:
 @contextmanager
 def _awaiting_nodes(layout: Layout) -> Iterator[None]:
     with _awaiting(layout, dict.fromkeys(layout.nodes, _NODE_REGISTERED)):
+        yield
+
+
+@contextmanager
+def _awaiting_name_nodes(layout: Layout, *name_nodes: str) -> Iterator[None]:
+    """A NameNode is of use once the DataNode has reported its blocks."""
+    with _awaiting(layout, dict.fromkeys(name_nodes, "processing time:")):
         yield
 
 
@@ -120,13 +154,32 @@ def _awaiting(layout: Layout, lines: Mapping[str, str]) -> Iterator[None]:
 
 
 def _active_manager(layout: Layout) -> str:
-    first, last = layout.managers[0], layout.managers[-1]
+    first, last = layout.resource_managers[0], layout.resource_managers[-1]
     return first if first == last or "active" in administer_yarn(layout, "-getServiceState", first) else last
 
 
-def _activate(layout: Layout, manager: str) -> None:
+def _activate_manager(layout: Layout, manager: str) -> None:
     if layout.options.high_availability:
         administer_yarn(layout, "-transitionToActive", manager)
+
+
+def _format_hdfs(layout: Layout) -> None:
+    first, *others = layout.name_nodes
+    command = [*_java(layout, first, _NAME_NODE_CLASS), "-format", "-force"]
+    processes.run("format HDFS", command, admin_variables(layout))
+    for name in others:
+        shutil.copytree(layout.home(first) / "names", layout.home(name) / "names")
+
+
+def _activate_name_node(layout: Layout, name: str) -> None:
+    if layout.options.high_availability:
+        _administer_name_nodes(layout, "-transitionToActive", "--forceactive", name)
+    (layout.data / _ACTIVE_NAME_NODE_FILE).write_text(name)
+
+
+def _administer_name_nodes(layout: Layout, *arguments: str) -> None:
+    command = [*_java(layout, "haadmin", "hdfs.tools.DFSHAAdmin"), *arguments]
+    processes.run(f"run haadmin {' '.join(arguments)}", command, admin_variables(layout))
 
 
 def _start_manager(layout: Layout, manager: str) -> None:
@@ -160,7 +213,7 @@ def _java(layout: Layout, name: str, main_class: str) -> list[str]:
     scratch.mkdir(exist_ok=True)
     return [
         str(layout.java_home / "bin" / "java"),
-        *jvm_flags(layout),
+        *jvm_flags(layout, quick_start=True),
         *("-Xms48m", "-Xmx512m", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
         "--add-opens=java.base/java.lang=ALL-UNNAMED",
         f"-Djava.library.path={layout.hadoop_jars}",

@@ -13,13 +13,18 @@ from airflow_pyspark_hetero.sandbox.layout import (
     LOG_AGGREGATION_FOLDER,
     LOOPBACK,
     MANAGER_SERVICES,
+    MAPPED_NAME,
+    NAME_SERVICE,
     PROXIED_USER,
+    REALM,
     SCHEDULER_USER,
     SERVICE_PRINCIPAL,
+    SUPERUSER,
     SYSTEM_PATH,
     WEB_PRINCIPAL,
     Layout,
 )
+from airflow_pyspark_hetero.sandbox.options import property_text
 
 Properties = dict[str, object]
 
@@ -37,24 +42,25 @@ log4j.logger.org.apache.hadoop.hdfs.server.namenode.FSNamesystem.audit=WARN
 
 
 def write_client_conf(layout: Layout) -> None:
-    _write_sites(layout.hadoop_conf, layout, {}, {})
+    _write_sites(layout.hadoop_conf, layout, {}, {}, {})
 
 
 def write_daemon_conf(layout: Layout, daemon: str) -> Path:
     folder = layout.home(daemon) / "conf"
-    own: Properties = {}
-    if daemon in layout.managers:
-        own = _manager(layout, daemon)
-        write_properties(folder / "capacity-scheduler.xml", _scheduler())
+    own_hdfs = _name_node(layout, daemon) if daemon in layout.name_nodes else {}
+    own_yarn: Properties = {}
+    if daemon in layout.resource_managers:
+        own_yarn = _resource_manager(layout, daemon)
+        write_properties(folder / "capacity-scheduler.xml", {**_scheduler(), **layout.options.yarn_site})
     elif daemon in layout.nodes:
-        own = _node(layout, daemon)
-    elif daemon in ("namenode", "datanode"):
+        own_yarn = _node(layout, daemon)
+    elif daemon in (*layout.name_nodes, "datanode"):
         # HDFS will not start without its web pages' folders, which its jars leave out.
         for pages in ("hdfs", "datanode", "static"):
             (folder / "webapps" / pages).mkdir(parents=True, exist_ok=True)
     # For daemons only: Spark 2.4's Hadoop has no such class.
     no_groups: Properties = {"hadoop.security.group.mapping": "org.apache.hadoop.security.NullGroupsMapping"}
-    _write_sites(folder, layout, no_groups, own)
+    _write_sites(folder, layout, no_groups, own_hdfs, own_yarn)
     (folder / "log4j.properties").write_text(_LOG4J)
     return folder
 
@@ -64,18 +70,16 @@ def write_properties(path: Path, properties: Mapping[str, object]) -> None:
     for name, value in properties.items():
         entry = ElementTree.SubElement(root, "property")
         ElementTree.SubElement(entry, "name").text = name
-        ElementTree.SubElement(entry, "value").text = (
-            str(value).lower() if value is bool(value) else str(value)
-        )
+        ElementTree.SubElement(entry, "value").text = property_text(value)
     ElementTree.indent(root)
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-def _write_sites(folder: Path, layout: Layout, own_core: Properties, own_yarn: Properties) -> None:
-    write_properties(folder / "core-site.xml", _core(layout) | own_core)
-    write_properties(folder / "hdfs-site.xml", _hdfs(layout))
-    write_properties(folder / "yarn-site.xml", _yarn(layout) | own_yarn)
+def _write_sites(folder: Path, layout: Layout, core: Properties, hdfs: Properties, yarn: Properties) -> None:
+    write_properties(folder / "core-site.xml", {**_core(layout), **core, **layout.options.core_site})
+    write_properties(folder / "hdfs-site.xml", {**_hdfs(layout), **hdfs, **layout.options.hdfs_site})
+    write_properties(folder / "yarn-site.xml", {**_yarn(layout), **yarn, **layout.options.yarn_site})
 
 
 def _under(prefix: str, properties: Mapping[str, object]) -> Properties:
@@ -98,6 +102,9 @@ def _core(layout: Layout) -> Properties:
     if layout.options.secure:
         properties |= {
             "hadoop.security.authentication": "kerberos",
+            "hadoop.security.auth_to_local": (
+                f"RULE:[1:$1@$0]({MAPPED_NAME}@{REALM})s/.*/{layout.user}/\nDEFAULT"
+            ),
             f"hadoop.proxyuser.{SCHEDULER_USER}.hosts": "*",
             f"hadoop.proxyuser.{SCHEDULER_USER}.users": layout.user,
             "hadoop.http.filter.initializers": "org.apache.hadoop.security.AuthenticationFilterInitializer",
@@ -114,9 +121,7 @@ def _hdfs(layout: Layout) -> Properties:
     properties: Properties = {
         "dfs.replication": 1,
         "dfs.permissions.enabled": True,
-        "dfs.namenode.name.dir": (layout.home("namenode") / "names").as_uri(),
-        f"dfs.namenode.{web}-address": layout.address("namenode.web"),
-        "dfs.namenode.resource.du.reserved": 0,
+        "dfs.heartbeat.interval": 1,
         "dfs.datanode.data.dir": (layout.home("datanode") / "blocks").as_uri(),
         "dfs.datanode.hostname": HOST,
         "dfs.datanode.address": layout.address("datanode"),
@@ -124,6 +129,18 @@ def _hdfs(layout: Layout) -> Properties:
         f"dfs.datanode.{web}.address": layout.address("datanode.web"),
         "dfs.block.scanner.volume.bytes.per.second": 0,
     }
+    for name in layout.name_nodes:
+        suffix = f".{NAME_SERVICE}.{name}" if layout.options.high_availability else ""
+        properties[f"dfs.namenode.rpc-address{suffix}"] = layout.address(name)
+        properties[f"dfs.namenode.{web}-address{suffix}"] = layout.address(f"{name}.web")
+    if layout.options.high_availability:
+        properties |= {
+            "dfs.nameservices": NAME_SERVICE,
+            f"dfs.ha.namenodes.{NAME_SERVICE}": ",".join(layout.name_nodes),
+            f"dfs.client.failover.proxy.provider.{NAME_SERVICE}": (
+                "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider"
+            ),
+        }
     if layout.options.secure:
         properties |= {
             **_login(layout, "dfs.namenode", "kerberos.principal", "keytab.file"),
@@ -133,6 +150,22 @@ def _hdfs(layout: Layout) -> Properties:
             # With these two, a DataNode needs no privileged port.
             "dfs.data.transfer.protection": "authentication",
             "dfs.http.policy": "HTTPS_ONLY",
+        }
+    return properties
+
+
+def _name_node(layout: Layout, name: str) -> Properties:
+    properties: Properties = {
+        "dfs.namenode.name.dir": (layout.home(name) / "names").as_uri(),
+        "dfs.namenode.resource.du.reserved": 0,
+        "dfs.namenode.safemode.extension": 0,
+    }
+    if layout.options.high_availability:
+        properties |= {
+            "dfs.ha.namenode.id": name,
+            # On one machine a shared folder does the work of JournalNodes.
+            "dfs.namenode.shared.edits.dir": (layout.data / "shared-edits").as_uri(),
+            "dfs.ha.tail-edits.period": 1,
         }
     return properties
 
@@ -147,7 +180,10 @@ def _yarn(layout: Layout) -> Properties:
         "yarn.log-aggregation-enable": layout.options.log_aggregation,
         "yarn.nodemanager.remote-app-log-dir": LOG_AGGREGATION_FOLDER,
     }
-    for manager in layout.managers:
+    if layout.options.yarn_site.get("yarn.acl.enable") == "true":
+        # Hadoop's default makes everyone an administrator, whom no access control list stops.
+        properties["yarn.admin.acl"] = SUPERUSER
+    for manager in layout.resource_managers:
         suffix = f".{manager}" if layout.options.high_availability else ""
         properties[f"yarn.resourcemanager.hostname{suffix}"] = HOST
         for service in MANAGER_SERVICES:
@@ -157,7 +193,7 @@ def _yarn(layout: Layout) -> Properties:
         properties |= {
             "yarn.resourcemanager.cluster-id": "sandbox",
             "yarn.resourcemanager.ha.enabled": True,
-            "yarn.resourcemanager.ha.rm-ids": ",".join(layout.managers),
+            "yarn.resourcemanager.ha.rm-ids": ",".join(layout.resource_managers),
             "yarn.resourcemanager.ha.automatic-failover.enabled": False,
         }
     if layout.options.secure:
@@ -169,7 +205,7 @@ def _yarn(layout: Layout) -> Properties:
     return properties
 
 
-def _manager(layout: Layout, manager: str) -> Properties:
+def _resource_manager(layout: Layout, manager: str) -> Properties:
     own: Properties = {
         "recovery.enabled": True,
         "store.class": f"{_YARN_SERVER}.recovery.FileSystemRMStateStore",
@@ -193,6 +229,7 @@ def _manager(layout: Layout, manager: str) -> Properties:
 def _scheduler() -> Properties:
     properties: Properties = {
         "root.queues": ",".join(QUEUES),
+        "root.acl_administer_queue": SUPERUSER,
         "maximum-am-resource-percent": 0.5,
         "node-locality-delay": -1,
         # Each container goes to the emptier node, so a job's executors spread over both CPUs.

@@ -23,6 +23,8 @@ SERVICE_PRINCIPAL = f"{SUPERUSER}/{HOST}@{REALM}"
 WEB_PRINCIPAL = f"HTTP/{HOST}@{REALM}"
 PROXIED_USER = "analyst"
 SCHEDULER_USER = "scheduler"
+MAPPED_NAME = "etl-service"
+NAME_SERVICE = "sandbox"
 LOG_AGGREGATION_FOLDER = "/app-logs"
 MANAGER_SERVICES = (
     "address",
@@ -106,12 +108,25 @@ class Layout:
         return self._login(SCHEDULER_USER, "scheduler", self.user)
 
     @property
-    def managers(self) -> tuple[str, ...]:
-        return _managers(self.options)
+    def mapped_kerberos(self) -> Kerberos:
+        """A login under another name, which an auth_to_local rule turns into the user's."""
+        return self._login(MAPPED_NAME, "mapped", PROXIED_USER)
+
+    @property
+    def logins(self) -> tuple[Kerberos, ...]:
+        return (self.kerberos, self.scheduler_kerberos, self.mapped_kerberos)
+
+    @property
+    def resource_managers(self) -> tuple[str, ...]:
+        return _resource_managers(self.options)
+
+    @property
+    def name_nodes(self) -> tuple[str, ...]:
+        return _name_nodes(self.options)
 
     @property
     def hdfs_url(self) -> str:
-        return f"hdfs://{self.address('namenode')}"
+        return f"hdfs://{NAME_SERVICE if self.options.high_availability else self.address('namenode')}"
 
     @property
     def environment_path(self) -> str:
@@ -155,14 +170,21 @@ class Layout:
 def choose_ports(options: Options) -> dict[str, int]:
     # YARN breaks a tie between nodes by port. The native node wins, so that drivers run at full speed.
     nodes = sorted(DEFAULT_ARCHITECTURES, key=lambda architecture: architecture != host_architecture())
-    services = ["kdc", "namenode", "namenode.web", "datanode", "datanode.ipc", "datanode.web"]
-    services += [f"{manager}.{service}" for manager in _managers(options) for service in MANAGER_SERVICES]
+    services = ["kdc", "datanode", "datanode.ipc", "datanode.web"]
+    services += [name + suffix for name in _name_nodes(options) for suffix in ("", ".web")]
+    services += [
+        f"{manager}.{service}" for manager in _resource_managers(options) for service in MANAGER_SERVICES
+    ]
     services += [node + suffix for node in nodes for suffix in ("", ".localizer", ".web")]
     free = _free_ports()
     return dict(zip(services, sorted(next(free) for _ in services), strict=True))
 
 
-def _managers(options: Options) -> tuple[str, ...]:
+def _name_nodes(options: Options) -> tuple[str, ...]:
+    return ("nn1", "nn2") if options.high_availability else ("namenode",)
+
+
+def _resource_managers(options: Options) -> tuple[str, ...]:
     return ("rm1", "rm2") if options.high_availability else ("rm1",)
 
 

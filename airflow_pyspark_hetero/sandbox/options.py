@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from airflow_pyspark_hetero.errors import SettingsError
 
@@ -16,11 +17,23 @@ class Options:
     secure: bool | None = None
     high_availability: bool = False
     log_aggregation: bool = False
+    quick_start_jvm: bool = True
+    # Hadoop properties that add to the sandbox's own or replace them, for daemons and clients alike.
+    core_site: Mapping[str, object] = field(default_factory=dict, hash=False)
+    hdfs_site: Mapping[str, object] = field(default_factory=dict, hash=False)
+    yarn_site: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        for site in ("core_site", "hdfs_site", "yarn_site"):
+            as_text = {name: property_text(value) for name, value in getattr(self, site).items()}
+            object.__setattr__(self, site, as_text)
         spark_release(self.spark_version)
         if not re.fullmatch(r"3\.\d+(\.\d+)?", self.python_version):
             raise SettingsError(f"{self.python_version!r} is not a Python version. Give one such as 3.11.")
+
+
+def property_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def spark_release(version: str) -> tuple[int, int]:

@@ -70,14 +70,24 @@ def kill(folder: Path, name: str | None = None) -> None:
     empty_scans = 0
     # A process in the middle of an exec shows no environment, so one empty scan proves nothing.
     while empty_scans < 2:
-        pids = [pid for pid, found in find(folder).items() if name in (None, found)]
+        pids = send_signal(folder, name, signal.SIGKILL)
         empty_scans = 0 if pids else empty_scans + 1
         if pids and time.monotonic() > deadline:
             raise SandboxError(f"The sandbox's processes {pids} survive SIGKILL. Look for a hung disk.")
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
         time.sleep(0.05)
+
+
+def send_signal(folder: Path, name: str | None, number: signal.Signals) -> list[int]:
+    """Signals the processes with this name, or all of the sandbox's, and returns their ids."""
+    pids = [pid for pid, found in find(folder).items() if name in (None, found)]
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+    return pids
+
+
+def is_suspended(pid: int) -> bool:
+    return b"\nState:\tT" in (PROC / str(pid) / "status").read_bytes()
 
 
 def run(

@@ -56,7 +56,7 @@ default = STDERR
     create = [_tool("kdb5_util"), "create", "-s", "-r", REALM]
     processes.run("create the Kerberos realm", create, variables, stdin=f"{secrets.token_hex()}\n" * 2)
     keytabs = {SERVICE_PRINCIPAL: layout.service_keytab, WEB_PRINCIPAL: layout.service_keytab}
-    keytabs |= {login.principal: login.keytab for login in (user, layout.scheduler_kerberos)}
+    keytabs |= {login.principal: login.keytab for login in layout.logins}
     for principal, keytab in keytabs.items():
         for request in (["addprinc", "-randkey"], ["ktadd", "-k", str(keytab)]):
             command = [_tool("kadmin.local"), "-p", "admin", *request, principal]

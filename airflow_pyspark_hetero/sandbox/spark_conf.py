@@ -8,25 +8,20 @@ from pathlib import Path
 from airflow_pyspark_hetero.sandbox.layout import HOST, LOOPBACK, Layout
 from airflow_pyspark_hetero.sandbox.options import spark_release
 
-# Every JVM here is short-lived or mostly idle, so start-up cost matters and peak speed does not.
-_CHEAP_JVM = (
-    "-XX:TieredStopAtLevel=1",
-    "-XX:+UseSerialGC",
-    "-XX:-UsePerfData",
-    "-Djava.net.preferIPv4Stack=true",
-)
+# The JVMs here are short-lived or mostly idle, so start-up cost matters and peak speed does not.
+_QUICK_START_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 
 
-def jvm_flags(layout: Layout) -> list[str]:
+def jvm_flags(layout: Layout, *, quick_start: bool) -> list[str]:
     kerberos = [f"-Djava.security.krb5.conf={layout.kerberos.krb5_conf}"] if layout.options.secure else []
-    return [*_CHEAP_JVM, *kerberos]
+    return [*(_QUICK_START_FLAGS if quick_start else ()), "-Djava.net.preferIPv4Stack=true", *kerberos]
 
 
 def write_spark_conf(layout: Layout, version: str, java_home: Path) -> Path:
     folder = layout.data / "conf" / f"spark-{version}"
     if folder.exists():
         return folder
-    flags = " ".join(jvm_flags(layout))
+    flags = " ".join(jvm_flags(layout, quick_start=layout.options.quick_start_jvm))
     java_options = "defaultJavaOptions" if spark_release(version) >= (3, 0) else "extraJavaOptions"
     defaults = {
         f"spark.driver.{java_options}": flags,

@@ -80,6 +80,15 @@ class Job:
         return json.loads((self.folder / "result").read_text())
 
 
+def hdfs_shell(sandbox, *arguments, variables=None):
+    """Runs `hadoop fs` from Spark's jars."""
+    environment = {**os.environ, **sandbox.environment, **(variables or {})}
+    command = ["spark-class", "-XX:TieredStopAtLevel=1"]
+    command += [f"-Djava.security.krb5.conf={sandbox.kerberos.krb5_conf}"] if sandbox.kerberos else []
+    command += ["org.apache.hadoop.fs.FsShell", *arguments]
+    return subprocess.check_output(command, env=environment, text=True, timeout=120).strip()
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 300
     while not condition():
@@ -87,10 +96,10 @@ def wait_until(condition):
         time.sleep(0.1)
 
 
-def get(sandbox, url, **options):
+def get(sandbox, url, timeout=60, **options):
     with requests.Session() as session:
         session.trust_env = False
-        return session.get(url, verify=str(sandbox.ca_certificate or "") or True, timeout=60, **options)
+        return session.get(url, verify=str(sandbox.ca_certificate or "") or True, timeout=timeout, **options)
 
 
 def processes_working_in(folder):

@@ -1,10 +1,23 @@
 """Sandboxes of these tests' own, since they restart daemons and empty caches."""
 
+import socket
+import subprocess
+
 import pytest
+import requests
+from hdfs_native import Client
 
 from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import Options, down, processes, running, up
-from tests.sandbox.jobs import ON_BOTH_NODES, Job, get, listening_addresses, processes_working_in, wait_until
+from tests.sandbox.jobs import (
+    ON_BOTH_NODES,
+    Job,
+    get,
+    hdfs_shell,
+    listening_addresses,
+    processes_working_in,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +32,8 @@ def own_sandbox(tmp_path_factory, options):
 
 @pytest.fixture(scope="class")
 def plain(tmp_path_factory):
-    yield from own_sandbox(tmp_path_factory, Options(secure=False))
+    private_jobs = {"yarn.acl.enable": True, "yarn.webapp.filter-entity-list-by-user": True}
+    yield from own_sandbox(tmp_path_factory, Options(secure=False, yarn_site=private_jobs))
 
 
 @pytest.fixture(scope="class")
@@ -41,9 +55,32 @@ def driver_log(cluster, job, auth):
     return get(cluster, url, auth=auth).text
 
 
+def connect(address):
+    host, port = address.split(":")
+    return socket.create_connection((host, int(port)), timeout=2)
+
+
 class TestPlain:
+    def test_the_name_node_goes_away_and_comes_back_with_its_files(self, plain):
+        with Client(plain.hdfs_url).create("/tmp/kept") as file:
+            file.write(b"kept")
+        with plain.name_node_stopped(), pytest.raises(ConnectionRefusedError):
+            connect(plain.name_nodes["namenode"])
+        client = Client(plain.hdfs_url)
+        assert client.read("/tmp/kept").read() == b"kept"
+        assert client.delete("/tmp/kept")
+
+    def test_a_silenced_name_node_accepts_connections_and_does_not_answer(self, plain):
+        with (
+            plain.name_node_silenced(),
+            connect(plain.name_nodes["namenode"]),
+            pytest.raises(requests.Timeout),
+        ):
+            get(plain, f"http://{plain.name_nodes['namenode']}", timeout=2)
+        assert "IPC port" in get(plain, f"http://{plain.name_nodes['namenode']}").text
+
     def test_up_reuses_only_a_sandbox_with_the_same_options(self, plain):
-        assert up(Options(secure=False), plain.folder).hdfs_url == plain.hdfs_url
+        assert up(plain.options, plain.folder).hdfs_url == plain.hdfs_url
         with pytest.raises(SandboxError, match="sandbox down"):
             up(Options(secure=False, log_aggregation=True), plain.folder)
         assert running(plain.folder).hdfs_url == plain.hdfs_url
@@ -59,6 +96,19 @@ class TestPlain:
             after = processes.find(plain.folder)
             assert "rm1" in [name for pid, name in after.items() if pid not in before]
             assert job.finish()["tasks"] == ON_BOTH_NODES
+
+    def test_access_control_hides_a_job_from_another_user(self, plain, tmp_path):
+        def seen_by(user, path=""):
+            url = f"{plain.resource_manager_urls[0]}/ws/v1/cluster/apps{path}"
+            return get(plain, url, params={"user.name": user}).text
+
+        with Job(plain, tmp_path, hold=True) as job:
+            job.wait_for_driver()
+            assert job.application_id in seen_by(plain.user)
+            assert job.application_id not in seen_by("analyst")
+            assert "amContainerLogs" in seen_by(plain.user, f"/{job.application_id}")
+            assert "amContainerLogs" not in seen_by("analyst", f"/{job.application_id}")
+            job.finish()
 
     def test_a_labelled_node_holds_a_whole_job(self, plain, tmp_path):
         labels = [f"--conf=spark.yarn.{role}.nodeLabelExpression=aarch64" for role in ("am", "executor")]
@@ -110,6 +160,38 @@ class TestSecure:
             assert get(secure, url).status_code == 401
             assert get(secure, url, auth=spnego).status_code == 200
 
+    def test_hdfs_and_job_submission_need_a_ticket(self, secure, tmp_path):
+        without_ticket = {"KRB5CCNAME": f"{tmp_path}/none", "HADOOP_USER_NAME": secure.user}
+        with pytest.raises(subprocess.CalledProcessError):
+            hdfs_shell(secure, "-ls", "/", variables=without_ticket)
+        for manager in secure.resource_manager_urls:
+            url = f"{manager}/ws/v1/cluster/apps/new-application?user.name={secure.user}"
+            assert requests.post(url, verify=secure.ca_certificate, timeout=60).status_code == 401
+
+    def test_a_rule_maps_a_principal_to_the_users_name(self, secure):
+        login = secure.mapped_kerberos
+        variables = {"KRB5CCNAME": f"FILE:{login.ticket_cache}"}
+        assert not login.principal.startswith(secure.user)
+        hdfs_shell(secure, "-mkdir", "/tmp/mapped", variables=variables)
+        assert hdfs_shell(secure, "-stat", "%u", "/tmp/mapped") == secure.user
+
+    def test_name_nodes_fail_over_also_when_the_active_one_has_died(self, secure):
+        def write_through(name, path):
+            hdfs_shell(secure, "-put", __file__, f"hdfs://{secure.name_nodes[name]}{path}")
+
+        assert secure.active_name_node == "nn1"
+        write_through("nn1", "/tmp/first")
+        secure.fail_over_name_nodes()
+        write_through("nn2", "/tmp/second")
+        with secure.name_node_silenced("nn1"), pytest.raises(SandboxError, match="silenced"):
+            secure.fail_over_name_nodes()
+        with secure.name_node_stopped():
+            secure.fail_over_name_nodes()
+            assert hdfs_shell(secure, "-cat", "/tmp/first", "/tmp/second").count("import socket\n") == 2
+        with secure.name_node_stopped("nn1"):
+            pass
+        write_through("nn1", "/tmp/third")
+
     def test_a_job_with_a_keytab_survives_a_failover_and_a_restart(self, secure, spnego, tmp_path):
         def states():
             answers = [
@@ -127,7 +209,7 @@ class TestSecure:
             assert states() == before[::-1]
             secure.restart_resource_manager()
             assert states() == before[::-1]
-            assert "ApplicationMaster" in driver_log(secure, job, spnego)
+            assert "SecurityManager: authentication enabled" in driver_log(secure, job, spnego)
             assert job.finish()["tasks"] == ON_BOTH_NODES
 
     def test_a_ticket_holder_runs_a_job_for_the_proxy_user(self, secure, spnego, tmp_path):

@@ -37,8 +37,8 @@ def test_a_layout_survives_being_saved(tmp_path):
 @pytest.mark.parametrize("chosen", [{}, {"secure": True, "high_availability": True}])
 def test_every_service_has_a_loopback_port_of_its_own(tmp_path, chosen):
     layout = make_layout(tmp_path, **chosen)
-    addresses = {layout.address("namenode"), layout.address("kdc")}
-    for daemon in ("namenode", *layout.managers, *layout.nodes):
+    addresses = {layout.address("kdc")}
+    for daemon in (*layout.name_nodes, *layout.resource_managers, *layout.nodes):
         written = properties(hadoop_conf.write_daemon_conf(layout, daemon))
         addresses |= {value for name, value in written.items() if "address" in name}
     assert addresses == {f"localhost:{port}" for port in layout.ports.values()}
@@ -92,6 +92,27 @@ def test_only_a_secure_sandbox_makes_spark_authenticate(tmp_path):
         layout = make_layout(tmp_path / str(secure), secure=secure)
         defaults = spark_defaults(spark_conf.write_spark_conf(layout, "4.3.0", layout.java_home))
         assert defaults.get("spark.authenticate") == expected
+
+
+def test_quick_start_flags_can_be_left_out(tmp_path):
+    layout = make_layout(tmp_path, quick_start_jvm=False)
+    folder = spark_conf.write_spark_conf(layout, "4.3.0", layout.java_home)
+    assert [path.name for path in folder.iterdir() if "-XX:" in path.read_text()] == []
+
+
+def test_chosen_properties_win_for_clients_and_daemons(tmp_path):
+    chosen = {"yarn.nodemanager.log-dirs": tmp_path, "yarn.acl.enable": True}
+    layout = make_layout(tmp_path, yarn_site=chosen, hdfs_site={"dfs.replication": 2}, core_site={"a": "<"})
+    assert Layout.from_json(layout.to_json()) == layout
+    hadoop_conf.write_client_conf(layout)
+    for folder in (layout.hadoop_conf, hadoop_conf.write_daemon_conf(layout, "x86_64")):
+        written = properties(folder)
+        assert [written[name] for name in (*chosen, "dfs.replication", "a")] == [
+            str(tmp_path),
+            "true",
+            "2",
+            "<",
+        ]
 
 
 @given(st.text("aé '\"$`\\\n\r;#*{}~!"))
