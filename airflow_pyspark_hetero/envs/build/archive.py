@@ -8,7 +8,6 @@ import posixpath
 import struct
 import tarfile
 import tempfile
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -86,13 +85,7 @@ class Packer:
         finally:
             pool.shutdown(cancel_futures=True)
         output.parent.mkdir(parents=True, exist_ok=True)
-        aside = output.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            totals = _join([(piece.owner, files[id(piece)]) for piece in pieces], aside)
-            aside.replace(output)
-        finally:
-            aside.unlink(missing_ok=True)
-        return totals
+        return _join([(piece.owner, files[id(piece)]) for piece in pieces], output)
 
     def _cached(self, piece: _Piece) -> Path:
         """A file of deflate blocks, then `_SUMMARY`, then a checksum of both."""

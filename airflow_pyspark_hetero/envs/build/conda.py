@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import rattler
-import yaml
 from rattler import exceptions
 
 from airflow_pyspark_hetero.envs.build.agreement import (
@@ -24,7 +23,7 @@ from airflow_pyspark_hetero.envs.build.agreement import (
     agree,
     disagreement,
 )
-from airflow_pyspark_hetero.envs.build.environment_file import CondaSpec
+from airflow_pyspark_hetero.envs.build.environment_file import CondaSpec, channel_alias
 from airflow_pyspark_hetero.envs.build.relocation import PLACEHOLDER_PREFIX
 from airflow_pyspark_hetero.envs.build.request import BUILDER_FORMAT, CONDA_PLATFORMS, Request
 from airflow_pyspark_hetero.envs.build.workspace import Workspace
@@ -39,6 +38,7 @@ _RATTLER_ERRORS = tuple(
     error for error in vars(exceptions).values() if isinstance(error, type) and issubclass(error, Exception)
 )
 _MIRROR_ADVICE = "Check the network, the channels' names and the mirror settings."
+_POST_LINK = "-post-link.sh"
 # One of SQLite's two builds pulls in 40 MB of Unicode tables that Python does not use.
 _WITHOUT_ICU = "icu <0a0"
 
@@ -50,7 +50,7 @@ class Conda:
         try:
             config = rattler.Config.load_from_default_locations("pixi")
             self._client = rattler.Client.from_config(config)
-            alias = _channel_alias()
+            alias = channel_alias()
             channel_config = rattler.ChannelConfig(alias) if alias else config.channel_config
             self._channels = [rattler.Channel(name, channel_config) for name in request.conda.channels]
             self._specs = [_match_spec(spec, channel_config) for spec in request.conda.specs]
@@ -175,12 +175,18 @@ class Conda:
                 if not prefix.exists():  # else another build got there first
                     raise
         os.utime(prefix)
-        for script in sorted(prefix.glob("bin/.*-post-link.sh")):
-            log.warning("The install script %s is not run for %s.", script.name, architecture)
+        scripted = {script.name[1:].removesuffix(_POST_LINK) for script in prefix.glob(f"bin/.*{_POST_LINK}")}
+        if needed := ", ".join(sorted(scripted - set(self._request.conda.skip_post_link))):
+            raise BuildError(
+                f"These conda packages finish installing in a post-link script, which cannot be run for "
+                f"the nodes: {needed}. Read the scripts in {prefix}/bin. If the job needs nothing that they "
+                f"make, add `skip_post_link: [{needed}]` to the environment file. Else take the packages "
+                "from pip, or give ready archives in `envs`."
+            )
         return prefix
 
     def _error(self, problem: str, cause: Exception, remedy: str) -> BuildError:
-        return BuildError(self._request.redact(f"{problem}:\n{str(cause).strip()}\n{remedy}"))
+        return BuildError(self._request.mask(f"{problem}:\n{str(cause).strip()}\n{remedy}"))
 
 
 def package_versions(records: Records) -> dict[str, str]:
@@ -209,19 +215,3 @@ async def _all(jobs: list[Coroutine[Any, Any, Result]]) -> list[Result]:
     tasks = [asyncio.ensure_future(job) for job in jobs]
     await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks]
-
-
-def _channel_alias() -> str | None:
-    """conda's own setting for a mirror, which rattler does not read."""
-    if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
-        return alias
-    for name in (os.environ.get("CONDARC"), "~/.condarc", "~/.conda/.condarc", "/etc/conda/.condarc"):
-        if name and (path := Path(name).expanduser()).is_file():
-            with path.open("rb") as file:
-                try:
-                    settings = yaml.safe_load(file)
-                except yaml.YAMLError:
-                    raise BuildError(f"{path} is not valid YAML. Correct it.") from None
-            if isinstance(settings, dict) and settings.get("channel_alias"):
-                return os.path.expandvars(str(settings["channel_alias"]))
-    return None

@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import PathDistribution
@@ -19,7 +19,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from airflow_pyspark_hetero.envs.build import elf
-from airflow_pyspark_hetero.envs.build.credentials import without_credentials
 from airflow_pyspark_hetero.envs.build.local_sources import file_digest
 
 _LARGE_FILE = 1 << 18
@@ -118,7 +117,7 @@ def list_conda_prefix(prefix: Path) -> tuple[Listing, set[str]]:
     return listing, with_prefix
 
 
-def list_wheel_prefix(prefix: Path) -> tuple[Listing, dict[str, str]]:
+def list_wheel_prefix(prefix: Path, mask: Callable[[str], str]) -> tuple[Listing, dict[str, str]]:
     """The files, and each package's version."""
     listing, versions = {}, {}
     for info in sorted(prefix.glob("lib/python*/site-packages/*.dist-info")):
@@ -131,14 +130,14 @@ def list_wheel_prefix(prefix: Path) -> tuple[Listing, dict[str, str]]:
             if not path.startswith("../") and (entry := _found(name, prefix, path)):
                 listing[path] = entry
         if metadata := listing.get(f"{site}/{info.name}/METADATA"):
-            _hide_credentials(metadata)
+            _hide_credentials(metadata, mask)
     return listing, versions
 
 
-def _hide_credentials(metadata: Entry) -> None:
+def _hide_credentials(metadata: Entry, mask: Callable[[str], str]) -> None:
     """A project may name a dependency by a URL with a password."""
     text = metadata.read().decode(errors="surrogateescape")
-    public = re.sub(r"(?m)^Requires-Dist:.*://.*", lambda line: without_credentials(line[0]), text)
+    public = re.sub(r"(?m)^Requires-Dist:.*://.*", lambda line: mask(line[0]), text)
     if public != text:
         metadata.replace(public.encode(errors="surrogateescape"))
 

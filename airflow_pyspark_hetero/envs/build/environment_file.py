@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from airflow_pyspark_hetero.envs.build.credentials import without_credentials
-from airflow_pyspark_hetero.envs.build.extra import missing_extra
+import yaml
+
 from airflow_pyspark_hetero.envs.build.requirements_file import MAX_LINES, Reader, read_text
 from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.secrets import secrets_in
 
 DEFAULT_CHANNEL = "conda-forge"
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECTIONS = {"name", "prefix", "channels", "dependencies", "variables", "platforms", "category"}
+_SECTIONS = {"channels", "dependencies", "variables", "skip_post_link"}
+_IGNORED_SECTIONS = {"name", "prefix", "platforms", "category"}
 _SPEC = re.compile(r"(?:(\S+)::)?([\w.-]+)\s*([=<>!~\[\d*].*)?")
 
 
@@ -33,6 +36,8 @@ class CondaInput:
     channels: tuple[str, ...] = (DEFAULT_CHANNEL,)
     specs: tuple[CondaSpec, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
+    skip_post_link: tuple[str, ...] = ()
+    """Packages that the job can use without their install scripts."""
 
 
 def read_environment_file(path: Path, pip: Reader) -> CondaInput:
@@ -40,14 +45,10 @@ def read_environment_file(path: Path, pip: Reader) -> CondaInput:
     try:
         return _read(_sections(path), path, pip)
     except ValueError as error:
-        raise SettingsError(without_credentials(f"{path}: {error}", pip.found.secrets)) from None
+        raise SettingsError(pip.found.mask(f"{path}: {error}")) from None
 
 
 def _sections(path: Path) -> dict[str, Any]:
-    try:
-        import yaml
-    except ModuleNotFoundError as error:
-        raise missing_extra(error) from error
     try:
         # BaseLoader leaves every value as text, so 3.10 does not become 3.1.
         root = yaml.compose(text := read_text(path), Loader=yaml.BaseLoader)
@@ -63,7 +64,7 @@ def _sections(path: Path) -> dict[str, Any]:
     sections = {key.lower(): value for key, value in document.items()}
     if root and len(sections) != len(root.value):
         raise ValueError("a section is given twice. Merge the two.")
-    if unknown := sorted(set(sections) - _SECTIONS):
+    if unknown := sorted(set(sections) - _SECTIONS - _IGNORED_SECTIONS):
         raise ValueError(f"{unknown[0]!r} is not a section. Use channels, dependencies and variables.")
     return sections
 
@@ -82,7 +83,10 @@ def _read(sections: dict[str, Any], path: Path, pip: Reader) -> CondaInput:
     listed = [_channel(channel, pip) for channel in _texts(sections, "channels")]
     channels = [*listed, DEFAULT_CHANNEL, *sorted(spec.channel for spec in specs)]
     return CondaInput(
-        tuple(dict.fromkeys(filter(None, channels))), tuple(sorted(specs, key=str)), _variables(sections)
+        channels=tuple(dict.fromkeys(filter(None, channels))),
+        specs=tuple(sorted(specs, key=str)),
+        variables=_variables(sections),
+        skip_post_link=tuple(name.lower() for name in _texts(sections, "skip_post_link")),
     )
 
 
@@ -116,4 +120,25 @@ def _variables(sections: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, value in variables.items():
         if not VARIABLE_NAME.fullmatch(name) or not isinstance(value, str) or "\0" in value:
             raise ValueError(f"the variable {name!r} needs a name that a shell accepts and a text value.")
+        if secrets_in(value, name):
+            raise ValueError(
+                f"the variable {name} holds a secret, which whoever can read the archive would see. "
+                "Give it in the task's env_vars."
+            )
     return tuple(sorted(variables.items()))
+
+
+def channel_alias() -> str | None:
+    """conda's own setting for a mirror, which rattler does not read."""
+    if alias := os.environ.get("CONDA_CHANNEL_ALIAS"):
+        return alias
+    for name in (os.environ.get("CONDARC"), "~/.condarc", "~/.conda/.condarc", "/etc/conda/.condarc"):
+        if name and (path := Path(name).expanduser()).is_file():
+            with path.open("rb") as file:
+                try:
+                    settings = yaml.safe_load(file)
+                except yaml.YAMLError:
+                    raise SettingsError(f"{path} is not valid YAML. Correct it.") from None
+            if isinstance(settings, dict) and settings.get("channel_alias"):
+                return os.path.expandvars(str(settings["channel_alias"]))
+    return None

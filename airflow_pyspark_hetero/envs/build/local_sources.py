@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from airflow_pyspark_hetero.errors import SettingsError
@@ -35,15 +35,19 @@ def source_digest(path: Path) -> str:
             f"{path} is neither a package file nor a folder with a pyproject.toml or setup.py. "
             "A relative path starts at the file that names it."
         )
-    return _listing_digest(path, list(_project_files(path)))
+    files = list(_project_files(path))
+    executable = sorted(file.relative_to(path).as_posix() for file in files if file.stat().st_mode & 0o100)
+    return _listing_digest(path, files, executable)
 
 
-def wheel_folder_digest(folder: Path) -> str:
-    if folder.is_file():
-        return file_digest(folder)
-    return _listing_digest(
-        folder, [path for path in folder.iterdir() if path.name.endswith(PACKAGE_SUFFIXES)]
-    )
+def wheel_folder_digest(links: Path) -> str:
+    return _listing_digest(links.parent if links.is_file() else links, linked_files(links))
+
+
+def linked_files(links: Path) -> list[Path]:
+    """The packages in a --find-links folder, or a page of links and the packages beside it."""
+    files = (links.parent if links.is_file() else links).iterdir()
+    return [path for path in files if path.name.endswith(PACKAGE_SUFFIXES) or path == links]
 
 
 def copy_project(project: Path, copy: Path) -> None:
@@ -57,9 +61,9 @@ def copy_project(project: Path, copy: Path) -> None:
         (copy / ".git").symlink_to(project / ".git")
 
 
-def _listing_digest(root: Path, files: list[Path]) -> str:
+def _listing_digest(root: Path, files: list[Path], executable: Sequence[str] = ()) -> str:
     listing = sorted((file.relative_to(root).as_posix(), file_digest(file)) for file in files)
-    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+    return hashlib.sha256(ascii([*listing, *executable]).encode()).hexdigest()
 
 
 def _project_files(project: Path) -> Iterator[Path]:

@@ -25,7 +25,7 @@ MANIFEST = "pyspark-hetero.json"
 MANIFEST_FORMAT = 1
 
 
-def run(request: Request, output: Path, progress: Progress, refresh: bool) -> Report:
+def run_steps(request: Request, output: Path, progress: Progress, refresh: bool) -> Report:
     started = time.monotonic()
     host, targets = host_architecture(), request.architectures
     if host not in CONDA_PLATFORMS:
@@ -100,11 +100,10 @@ def _complete(
     """Adds the wheels to `listing` and readies it for packing. Returns their versions."""
     versions: dict[str, str] = {}
     for prefix in wheel_prefixes:
-        files, found = entries.list_wheel_prefix(prefix)
+        files, found = entries.list_wheel_prefix(prefix, request.mask)
         relocate(files, set(), [])
         listing |= files
         versions |= found
-    trimming.trim_test_suites(listing)
     entries.examine_all(listing)
     trimming.drop_foreign_binaries(listing, architecture)
     trimming.drop_broken_links(listing)

@@ -30,6 +30,17 @@ build_time_vars = {{
     for _name, _value in build_time_vars.items()
 }}
 """.encode()
+# OpenSSL looks for its authorities at a path that is compiled in, so it would trust no server.
+_SSL_ENDING = b"""
+
+def _set_default_verify_paths(self):
+    _SSLContext.set_default_verify_paths(self)
+    bundle = os.path.join(sys.base_prefix, "ssl", "cacert.pem")
+    if "SSL_CERT_FILE" not in os.environ and os.path.exists(bundle):
+        self.load_verify_locations(bundle)
+
+SSLContext.set_default_verify_paths = _set_default_verify_paths
+"""
 
 
 def relocate(listing: Listing, with_prefix: set[str], variables: Iterable[tuple[str, str]]) -> None:
@@ -50,6 +61,8 @@ def relocate(listing: Listing, with_prefix: set[str], variables: Iterable[tuple[
         elif path in with_prefix and re.search(r"/_sysconfigdata[^/]*\.py$", path):
             # zoneinfo and compilers take their folders from here.
             entry.replace(entry.read() + _SYSCONFIG_ENDING)
+        elif re.fullmatch(r"lib/python[\d.]+/ssl\.py", path):
+            entry.replace(entry.read() + _SSL_ENDING)
         elif (path.startswith("bin/") or path in with_prefix) and entry.head().startswith(b"#!"):
             _relocate_script(path, entry)
     exported |= dict(variables)

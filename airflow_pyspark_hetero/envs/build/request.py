@@ -7,14 +7,20 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, canonical_architecture
-from airflow_pyspark_hetero.envs.build.credentials import without_credentials
-from airflow_pyspark_hetero.envs.build.environment_file import CondaInput, read_environment_file
+from airflow_pyspark_hetero.envs.build.environment_file import (
+    DEFAULT_CHANNEL,
+    CondaInput,
+    channel_alias,
+    read_environment_file,
+)
+from airflow_pyspark_hetero.envs.build.indexes import Indexes, read_indexes
+from airflow_pyspark_hetero.envs.build.key_text import channel_without_credentials, without_credentials
 from airflow_pyspark_hetero.envs.build.requirements_file import MAX_TEXT_BYTES, Line, PipInput, Reader
 from airflow_pyspark_hetero.errors import SettingsError
 
@@ -34,26 +40,36 @@ class Request:
     # These may hold credentials, so they stay out of the repr.
     pip: PipInput = field(repr=False, hash=False)
     conda: CondaInput = field(repr=False)
+    indexes: Indexes = field(repr=False, hash=False)
 
     @property
     def key(self) -> str:
-        """The same on every worker for the same inputs, whatever the credentials."""
-        groups = [
-            *([line.identity() for line in lines] for lines in (self.pip.requirements, self.pip.constraints)),
-            [line.identity() for line in self.pip.options],
-            self.conda.channels,
-            [str(spec) for spec in self.conda.specs],
+        """The same on every worker for the same inputs and indexes, whatever the credentials."""
+        variables = self.pip.url_variables
+        public = [
+            [without_credentials(line.identity(), variables) for line in lines]
+            for lines in (self.pip.requirements, self.pip.constraints, self.pip.options)
         ]
-        public = [[self.redact(text) for text in group] for group in groups]
+        public += [
+            [channel_without_credentials(str(each), variables) for each in group]
+            for group in (self.conda.channels, self.conda.specs)
+        ]
         target = [BUILDER_FORMAT, self.python_version, self.glibc, self.architectures]
-        return hashlib.sha256(json.dumps([target, public, self.conda.variables]).encode()).hexdigest()
+        # Each is left out where it does not apply, so that those keys stay as they were stored.
+        additions = [*self.indexes.identity]
+        # Every mirror has the same conda-forge, but another name means what the alias makes of it.
+        names = [each for each in self.conda.channels if each != DEFAULT_CHANNEL and "://" not in each]
+        if names and (alias := channel_alias()):
+            additions.append(channel_without_credentials(f"{alias.rstrip('/')}/{names[0]}", {}))
+        parts = [target, public, self.conda.variables, *additions]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @property
     def python_minor(self) -> str:
         return ".".join(self.python_version.split(".")[:2])
 
-    def redact(self, text: str) -> str:
-        return without_credentials(text, self.pip.secrets)
+    def mask(self, text: str) -> str:
+        return self.pip.mask(text)
 
 
 def read_request(
@@ -71,8 +87,10 @@ def read_request(
     else:
         reader.add_file(Path(requirements))
     found = reader.found
-    pip = PipInput(_ordered(found.requirements), _ordered(found.constraints), found.options, found.secrets)
-    return Request(_python(python_version, conda), _glibc(glibc), _architectures(architectures), pip, conda)
+    pip = replace(found, requirements=_ordered(found.requirements), constraints=_ordered(found.constraints))
+    indexes = read_indexes(pip.options) if pip.requirements else Indexes()
+    python = _python(python_version, conda)
+    return Request(python, _glibc(glibc), _architectures(architectures), pip, conda, indexes)
 
 
 def _joined(lines: Sequence[str]) -> str:

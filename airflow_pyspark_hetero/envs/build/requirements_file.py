@@ -13,13 +13,13 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from airflow_pyspark_hetero.envs.build.credentials import SECRET_NAME, without_credentials
 from airflow_pyspark_hetero.envs.build.local_sources import (
     PACKAGE_SUFFIXES,
     source_digest,
     wheel_folder_digest,
 )
 from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.secrets import Masker, secrets_in
 
 MAX_TEXT_BYTES = 5_000_000
 MAX_FILES = 100
@@ -69,14 +69,18 @@ class PipInput:
     requirements: list[Line] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
     options: list[Line] = field(default_factory=list)
-    secrets: set[str] = field(default_factory=set)
+    url_variables: dict[str, str] = field(default_factory=dict)
+    """The variables that were filled into URLs."""
+
+    def mask(self, text: str) -> str:
+        return Masker(secrets_in(self.url_variables))(text)
 
 
 def read_text(path: Path) -> str:
     try:
         if not path.is_file():
             raise SettingsError(
-                f"{without_credentials(str(path))} is not a file. Give the path of a requirements.txt or "
+                f"{Masker()(str(path))} is not a file. Give the path of a requirements.txt or "
                 "environment.yml, or give packages as a list."
             )
         if path.stat().st_size > MAX_TEXT_BYTES:
@@ -85,7 +89,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
-        raise SettingsError(f"Cannot read {without_credentials(str(path))}: {error.strerror}.") from None
+        raise SettingsError(f"Cannot read {Masker()(str(path))}: {error.strerror}.") from None
 
 
 class Reader:
@@ -122,8 +126,8 @@ class Reader:
                     self._add_line(line, file, constraints)
             except (ValueError, OSError, RecursionError) as error:
                 place = f"{file}, line {first}" if file else "requirements"
-                message = f"{place}: cannot use {without_credentials(line)[:200]!r}. {error}"
-                raise SettingsError(without_credentials(message, self.found.secrets)) from None
+                message = f"{place}: cannot use {self.found.mask(line)[:200]!r}. {error}"
+                raise SettingsError(self.found.mask(message)) from None
 
     def expand(self, text: str) -> str:
         """Fill in `${NAME}` from the process environment, as pip does."""
@@ -133,8 +137,8 @@ class Reader:
         value = os.environ.get(name)
         if not value or not value.isprintable():
             raise ValueError(f"Set the variable {name} to one line of text.")
-        if in_url and SECRET_NAME.search(name):
-            self.found.secrets.add(value)
+        if in_url:
+            self.found.url_variables[name] = value
         return value
 
     def _add_line(self, line: str, file: Path | None, constraints: bool) -> None:
@@ -156,7 +160,7 @@ class Reader:
                 self.found.options.append(_index_option(option, value, folder))
             elif file is None:
                 raise ValueError("A list cannot include files. Give the file's path in place of the list.")
-            elif included := _local_path(value, folder):
+            elif included := local_path(value, folder):
                 self.add_file(included, constraints=constraints or option == "--constraint")
             else:
                 raise ValueError("A file at a URL can change unseen. Save it beside this one.")
@@ -181,14 +185,14 @@ def _options(line: str) -> list[tuple[str, str]]:
 
 
 def _index_option(option: str, value: str, folder: Path) -> Line:
-    if option == "--find-links" and (path := _local_path(value, folder)):
+    if option == "--find-links" and (path := local_path(value, folder)):
         return Line(f"{option} ", path, content=wheel_folder_digest(path), name=option)
     if re.search(r"\s", value):
         raise ValueError(f"The value of {option} cannot hold a space.")
     return Line(f"{option} {value}".strip(), name=option)
 
 
-def _local_path(location: str, folder: Path) -> Path | None:
+def local_path(location: str, folder: Path) -> Path | None:
     if location.lower().startswith("file:"):
         location = unquote(urlsplit(location).path)
     elif _URL.match(location):
@@ -224,7 +228,7 @@ def _requirement(line: str, folder: Path, *, editable: bool = False) -> Line:
 def _located(
     location: str, folder: Path, before: str, after: str, name: str, hashes: tuple[str, ...]
 ) -> Line:
-    path = _local_path(location, folder)
+    path = local_path(location, folder)
     if path is None:
         if re.search(r"\s", location):
             raise ValueError("Write a space in a URL as %20.")

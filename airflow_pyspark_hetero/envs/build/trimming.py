@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from airflow_pyspark_hetero.envs.build.entries import Listing, folders_of, is_test_module
+from airflow_pyspark_hetero.envs.build.entries import Listing, folders_of
 from airflow_pyspark_hetero.errors import BuildError
 
 _MANUALS = re.compile(r"(share/)?man/|share/(doc|info|gtk-doc)/|etc/conda/test-files/")
@@ -23,16 +23,6 @@ _UNUSED = {
     "icu": rf"{_BUILD_FILES}|s?bin/|lib/icu/",
     **dict.fromkeys(("bzip2", "libffi", "libnsl", "libuuid", "openssl", "readline", "zstd"), _BUILD_FILES),
 }
-# Packages whose `tests` folders are only their own test suites. Elsewhere such a folder may be an API.
-SUITES_KNOWN_UNUSED = {
-    *("dask", "distributed", "fastparquet", "geopandas", "h5py", "imbalanced-learn", "joblib", "matplotlib"),
-    *("matplotlib-base", "networkx", "numba", "numpy", "pandas", "pyarrow", "pyarrow-core", "scikit-image"),
-    *("scikit-learn", "scipy", "shapely", "statsmodels", "sympy", "xarray"),
-}
-_SUITE = re.compile(r"lib/python[\d.]+/site-packages/(.+?/tests)/")
-_DOTTED_TESTS = re.compile(r"(?<![\w./])([\w.]*\.)tests\b")
-_FROM_IMPORT = re.compile(r"from\s+([\w.]+)\s+import\s+(\([^)]*\)|.*)")
-_TEST_MODULE_IMPORT = re.compile(r"(?:tests\.|from \.|import )(test_\w+)")
 _NAMES_A_CPU = re.compile(r"x86|amd64|x64|aarch64|arm64", re.IGNORECASE)
 
 
@@ -44,53 +34,6 @@ def trim_conda(listing: Listing, named: Collection[str]) -> None:
         manual = _MANUALS.match(path) and not _LICENCE.search(path)
         if manual or (entry.owner in rules and rules[entry.owner].match(path)):
             del listing[path]
-
-
-def trim_test_suites(listing: Listing) -> None:
-    """A suite stays if code in any package names it. Test modules count only if other code imports them."""
-    suites: dict[str, list[str]] = {}
-    test_modules: dict[str, list[str]] = {}
-    to_read = []
-    for path, entry in listing.items():
-        known = entry.owner in SUITES_KNOWN_UNUSED
-        if known and (suite := _SUITE.match(path)):
-            suites.setdefault(suite[1].replace("/", "."), []).append(path)
-        elif "/site-packages/" in path and not (known and path.endswith("/conftest.py")):
-            to_read.append(path)
-        if is_test_module(path):
-            test_modules.setdefault(posixpath.basename(path).partition(".")[0], []).append(path)
-
-    def modules(paths: list[str]) -> list[str]:
-        return [path for path in paths if path.endswith(".py") and not is_test_module(path)]
-
-    to_read = modules(to_read)
-    while to_read and suites:
-        entry = listing[path := to_read.pop()]
-        source = "" if entry.link or not path.endswith(".py") else entry.read().decode(errors="replace")
-        if "tests" in source or "/tests/" in path:
-            for name in _suites_named(source, path):
-                to_read += modules(suites.pop(name, []))
-            for name in _TEST_MODULE_IMPORT.findall(source):
-                to_read += test_modules.pop(name, [])
-    for paths in suites.values():
-        for path in paths:
-            del listing[path]
-
-
-def _suites_named(source: str, path: str) -> Iterator[str]:
-    package = path.partition("/site-packages/")[2].split("/")[:-1]
-    for line in source.splitlines():
-        if ".tests" in line:
-            yield from (_suite_in(parent, package) for parent in _DOTTED_TESTS.findall(line))
-    for parent, names in _FROM_IMPORT.findall(source):
-        if re.search(r"\btests\b", names):
-            yield _suite_in(parent, package)
-
-
-def _suite_in(parent: str, package: list[str]) -> str:
-    dots = len(parent) - len(parent.lstrip("."))
-    start = package[: len(package) - dots + 1] if dots else []
-    return ".".join(filter(None, [*start, *parent.split("."), "tests"]))
 
 
 def drop_foreign_binaries(listing: Listing, architecture: str) -> None:

@@ -129,6 +129,8 @@ class Wheels:
             if "No solution found" not in problem and "Failed to build" not in problem:
                 raise BuildError(f"{problem}\n{_NETWORK_ADVICE}") from None
             reasons = [reason for name, reason in self._native.items() if name in str(error)]
+            if self._request.indexes.uv_settings["find-links"]:
+                reasons.append("A name that is found in --find-links comes only from there.")
             raise UnsolvableError("\n".join([problem, *reasons, WAYS_OUT])) from None
         return [self._pin(package) for package in packages if package["name"] not in stand_ins]
 

@@ -87,13 +87,13 @@ def serve_index(folder, login=None):
         def do_GET(self):
             server.requests.append(self.path)
             kind, name = [*self.path.strip("/").split("/"), ""][:2]
-            files = sorted(path for path in folder.glob(f"{name}-*") if path.is_file())
+            files = sorted(path for path in folder.glob(f"{name or '*'}-*") if path.is_file())
             if (
                 login
                 and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}"
             ):
                 self.answer(401, b"")
-            elif kind == "simple" and files:
+            elif kind == "links" or (kind == "simple" and files):
                 links = (
                     f'<a href="/files/{file.name}#sha256={sha256(file)}">{file.name}</a>' for file in files
                 )

@@ -1,12 +1,35 @@
-"""Unpacks an archive as a node does, and runs its interpreters."""
+"""Installs wheels, unpacks an archive as a node does, and runs its interpreters."""
 
 import os
+import platform
 import shutil
 import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero.envs.build.entries import list_wheel_prefix
+from airflow_pyspark_hetero.envs.build.uv import Uv
+from airflow_pyspark_hetero.envs.build.wheels import Wheels
+from airflow_pyspark_hetero.envs.build.workspace import open_workspace
+
+
+def install_wheels(request, conda_prefix=Path("/nonexistent"), refresh=False):
+    """With this Python for conda's. Gives each architecture's `versions`, and the last one's `files`."""
+    result = SimpleNamespace(versions=[])
+    with open_workspace() as workspace:
+        uv = Uv(request, workspace, Path(sys.executable), platform.python_version())
+        wheels = Wheels(uv, dict.fromkeys(request.architectures, conda_prefix), refresh)
+        for arch, pins in wheels.resolve().items():
+            listed = [list_wheel_prefix(prefix, request.mask) for prefix in wheels.install(arch, pins)]
+            result.versions.append({name: version for _, each in listed for name, version in each.items()})
+            result.files = {
+                path.split("packages/")[-1]: file.read() for each, _ in listed for path, file in each.items()
+            }
+    return result
 
 
 def unpack(archive, folder):

@@ -1,4 +1,6 @@
+import io
 import json
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -64,6 +66,31 @@ def test_a_python_package_may_not_differ_even_as_a_dependency(resolve):
 def test_a_package_missing_on_one_architecture(resolve):
     with pytest.raises(BuildError, match=r"(?s)for aarch64.*mkl.*fewer architectures"):
         resolve(["python 3.11.5", "mkl 1"], ["python 3.11.5"], [CondaSpec("mkl")])
+
+
+def test_a_package_that_needs_its_install_script_is_refused_until_the_file_waives_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", tmp_path.as_uri())
+    monkeypatch.setenv("RATTLER_CACHE_DIR", str(tmp_path / "rattler"))
+    (folder := tmp_path / "conda-forge/noarch").mkdir(parents=True)
+    packages = {}
+    for name, file in {"python": "bin/python3", "words": "bin/.words-post-link.sh"}.items():
+        record = {"name": name, "version": "3.11", "build": "0", "build_number": 0, "subdir": "noarch"}
+        packages[f"{name}-3.11-0.tar.bz2"] = record
+        with tarfile.open(folder / f"{name}-3.11-0.tar.bz2", "w:bz2") as package:
+            for path, text in {"info/index.json": json.dumps(record), "info/files": file, file: ""}.items():
+                (member := tarfile.TarInfo(path)).size = len(text)
+                package.addfile(member, io.BytesIO(text.encode()))
+    (folder / "repodata.json").write_text(json.dumps({"packages": packages}))
+
+    def install(text):
+        (tmp_path / "e.yml").write_text(text)
+        with open_workspace() as workspace:
+            conda = Conda(read_request(tmp_path / "e.yml", "3.11"), workspace, False)
+            return conda.install(conda.resolve())
+
+    with pytest.raises(BuildError, match=r"post-link.*skip_post_link: \[words\]"):
+        install("dependencies: [words]")
+    assert (install("dependencies: [words]\nskip_post_link: [words]")["aarch64"] / "bin/python3").exists()
 
 
 def test_a_malformed_version(resolve):

@@ -68,8 +68,11 @@ def test_key_has_packages_and_variables_but_no_name_or_token(read):
         ("dependencies:\n- pip:\n  - a: b", "must be text"),
         ("dependencies: [numpy pandas]", "not a conda package"),
         ("variables: {'A;B': c}", "name that a shell accepts"),
+        ("variables: {DB_PASSWORD: hunter2}", "DB_PASSWORD holds a secret.*env_vars"),
+        ("variables: {DB: 'mysql://me:hunter2@db.example'}", "DB holds a secret.*env_vars"),
     ],
 )
 def test_bad_files(read, text, message):
-    with pytest.raises(SettingsError, match=message):
+    with pytest.raises(SettingsError, match=message) as caught:
         read(text)
+    assert "hunter2" not in str(caught.value)

@@ -21,13 +21,15 @@ dependencies:
   - pip:
       - --extra-index-url {index}/simple
       - private
+      - sympy
       - markupsafe
       - pyqrcode==1.2.1
       - ./project
 """
 WORKS = """
 import bz2, ctypes, curses, lzma, os, platform, readline, sqlite3, ssl, sysconfig, uuid, zoneinfo
-import importlib.metadata, markupsafe._speedups, mine, pyqrcode
+import importlib.metadata, markupsafe._speedups, mine, pyqrcode, sympy.tests.helper
+assert ssl.create_default_context().get_ca_certs()
 assert os.path.exists(sysconfig.get_config_var("INCLUDEPY") + "/Python.h")
 assert os.path.exists(zoneinfo.TZPATH[0] + "/Asia/Tokyo")
 assert all(file.locate().exists() for each in importlib.metadata.distributions() for file in each.files)
@@ -40,6 +42,7 @@ def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     make_project(folder / "project", "mine")
     module = {"private.py": "import sys\ndef main(): print(sys.prefix)"}
+    make_wheel(folder, "sympy", files={"sympy/tests/helper.py": ""})
     make_wheel(folder, "private", files=module, scripts="where = private:main")
     with serve_index(folder, "me:hunter2") as index, pytest.MonkeyPatch.context() as patch:
         patch.setenv(CACHE_VARIABLE, str(folder / "cache"))

@@ -9,15 +9,15 @@ from uv import find_uv_bin
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, host_architecture
 from airflow_pyspark_hetero.envs.build import build, read_request
 from airflow_pyspark_hetero.envs.build.conda import Conda, package_versions
-from airflow_pyspark_hetero.envs.build.trimming import SUITES_KNOWN_UNUSED
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
 from tests.envs.build.running import run_python, unpack
 
 pytestmark = pytest.mark.slow
 
-# Every package whose suite is trimmed (two of the names are conda's), and more.
 POPULAR = [
-    *sorted(SUITES_KNOWN_UNUSED - {"matplotlib-base", "pyarrow-core"}),
+    *("dask", "distributed", "fastparquet", "geopandas", "h5py", "imbalanced-learn", "joblib", "matplotlib"),
+    *("networkx", "numba", "numpy", "pandas", "pyarrow", "scikit-image", "scikit-learn", "scipy", "shapely"),
+    *("statsmodels", "sympy", "xarray"),
     *("boto3", "cffi", "cryptography", "cython", "jinja2", "lxml", "pillow", "protobuf", "pydantic"),
     *("pytest", "pyyaml", "requests", "setuptools", "sqlalchemy"),
 ]
@@ -48,6 +48,7 @@ for name in sorted((names | sys.stdlib_module_names | {"google.protobuf"}) - SKI
 """
 USES = """
 import io, os, numba, numpy, numpy.testing, pandas, pyarrow, sklearn.datasets, sklearn.svm
+import pandas.tests.extension.date.array
 from matplotlib.figure import Figure
 assert os.path.exists(numpy.get_include() + "/numpy/arrayobject.h")
 assert os.path.exists(numpy.get_include() + "/../lib/libnpymath.a")
@@ -89,7 +90,6 @@ def test_every_import_survives_trimming(request_, top, tmp_path):
     untrimmed = imports_in(plain, tmp_path / "untrimmed")
     assert len(POPULAR) >= 25 and len(untrimmed) > 5000
     assert untrimmed - imports_in(top / host, tmp_path / "trimmed") == set()
-    assert not list((top / host).glob("lib/*/site-packages/pandas/tests"))
 
 
 @pytest.mark.parametrize("architecture", DEFAULT_ARCHITECTURES)

@@ -3,44 +3,7 @@ import pytest
 from airflow_pyspark_hetero.envs.build import trimming
 from airflow_pyspark_hetero.envs.build.entries import Entry
 from airflow_pyspark_hetero.errors import BuildError
-from tests.envs.build.packages import SITE, listing_of
-
-
-def suites_left(files, owner="numpy"):
-    listing = listing_of({f"{SITE}/numpy/{name}/tests/helper.py": "" for name in "ab"}, owner)
-    listing |= {
-        f"{SITE}/{path}": listing_of({0: text}, path.split("/")[0])[0] for path, text in files.items()
-    }
-    trimming.trim_test_suites(listing)
-    return "".join(name for name in "ab" if f"{SITE}/numpy/{name}/tests/helper.py" in listing)
-
-
-@pytest.mark.parametrize(
-    ("files", "left"),
-    [
-        ({"numpy/a/core.py": "# see the tests."}, ""),
-        ({"numpy/conftest.py": "import numpy.a.tests"}, ""),
-        ({"other/tests/test_x.py": "import numpy.a.tests"}, ""),
-        ({"other/x.py": "from numpy.a.tests.helper import x"}, "a"),
-        ({"other/x.py": "import_module('numpy.b.tests.helper')"}, "b"),
-        ({"numpy/a/core.py": "from .tests import helper"}, "a"),
-        ({"numpy/a/core.py": "from ..b import (\n  x,\n  tests,\n)"}, "b"),
-        (
-            {"other/x.py": "import numpy.a.tests.x", "numpy/a/tests/x.py": "from ...b.tests import helper"},
-            "ab",
-        ),
-        (
-            {"other/x.py": "import numpy.a.tests.test_x", "numpy/a/tests/test_x.py": "import numpy.b.tests"},
-            "ab",
-        ),
-    ],
-)
-def test_a_suite_stays_when_code_names_it(files, left):
-    assert suites_left(files) == left
-
-
-def test_an_unknown_package_keeps_its_tests():
-    assert suites_left({}, owner="private") == "ab"
+from tests.envs.build.packages import listing_of
 
 
 def test_naming_a_support_library_keeps_it_whole():

@@ -1,15 +1,9 @@
-import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from airflow_pyspark_hetero.envs.build import read_request
-from airflow_pyspark_hetero.envs.build.entries import list_wheel_prefix
-from airflow_pyspark_hetero.envs.build.uv import Uv
-from airflow_pyspark_hetero.envs.build.wheels import Wheels
-from airflow_pyspark_hetero.envs.build.workspace import open_workspace
 from airflow_pyspark_hetero.errors import BuildError
 from tests.envs.build.packages import (
     ARM,
@@ -22,13 +16,13 @@ from tests.envs.build.packages import (
     serve_index,
     sha256,
 )
+from tests.envs.build.running import install_wheels
 
 COMPILES = "subprocess.run([os.environ.get('CC', 'true')], check=True)"
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+def files(tmp_path, home):
     (tmp_path / "files").mkdir()
     return tmp_path / "files"
 
@@ -45,17 +39,9 @@ def install(index, tmp_path):
 
     def install(*lines, glibc=None, refresh=False):
         request = read_request([f"-i {index.url}/simple", *lines], glibc=glibc)
-        found = []
-        with open_workspace() as workspace:
-            uv = Uv(request, workspace, Path(sys.executable), platform.python_version())
-            wheels = Wheels(uv, dict.fromkeys(request.architectures, tmp_path / "conda"), refresh)
-            for arch, pins in wheels.resolve().items():
-                listed = [list_wheel_prefix(prefix) for prefix in wheels.install(arch, pins)]
-                found.append({name: version for _, each in listed for name, version in each.items()})
-                install.files = {
-                    path.split("packages/")[-1]: e.read() for each, _ in listed for path, e in each.items()
-                }
-        return found
+        installed = install_wheels(request, tmp_path / "conda", refresh)
+        install.files = installed.files
+        return installed.versions
 
     return install
 
