@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from airflow_pyspark_hetero.cache import cache_folder
@@ -37,5 +38,6 @@ def digest_of_files(paths: Sequence[Path]) -> str:
                 hasher.update(chunk)
     digest = hasher.hexdigest()[:DIGEST_LENGTH]
     if settled:
-        memo.write_text(digest)
+        with suppress(OSError):  # a full or read-only cache only costs the next task this reading
+            memo.write_text(digest)
     return digest

@@ -88,7 +88,7 @@ def store_rows():
             f"`store list` and `prune`, {count:,} entries",
             "{:.2f} s and {:.2f} s".format(*medians(3, *actions)),
         )
-        store.files.call("delete", file_systems.resolve(location)[1], True)
+        store.files.delete_folder(file_systems.resolve(location)[1])
 
 
 def own_cpu_row(folder):

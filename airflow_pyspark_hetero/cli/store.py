@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime
 
@@ -12,8 +13,8 @@ from airflow_pyspark_hetero.cli.table import print_table
 from airflow_pyspark_hetero.errors import SettingsError, StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
-from airflow_pyspark_hetero.store.entries import Store, explained
-from airflow_pyspark_hetero.store.prune import Entry, entries, prune
+from airflow_pyspark_hetero.store.entries import Store, entry_name, explained
+from airflow_pyspark_hetero.store.prune import StoredArchive, list_entries, prune, remove_entries
 from airflow_pyspark_hetero.submit.cluster import Cluster
 from airflow_pyspark_hetero.submit.connection import ConnectionSettings
 from airflow_pyspark_hetero.submit.identity import is_used
@@ -27,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--days", type=float, default=30, help="unused for this long (default 30, at least 1)"
     )
     pruning.add_argument("--delete", action="store_true", help="really remove them")
-    for action in (listing, pruning):
+    pruning.add_argument(
+        "--include-kept", action="store_true", help="also those whose location was handed out or named"
+    )
+    removing = actions.add_parser("remove", help="remove these entries, even if they are kept")
+    removing.add_argument("entries", nargs="+", metavar="ENTRY", help="a name that `store list` shows")
+    for action in (listing, pruning, removing):
         action.add_argument("--conn-id", help=f"the Airflow connection (default: {DEFAULT_CONN_ID})")
         action.add_argument("--store", help="a folder or URI, instead of the connection's store")
         action.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -46,19 +52,41 @@ def run(options: argparse.Namespace) -> int:
         store = cluster.store
         with explained(store.location()):
             if options.action == "list":
-                found, summary = entries(store), "Stored"
+                found, summary = list_entries(store), "Stored"
             else:
                 tags = _tags_of_running_jobs(cluster, store)
-                found = prune(store, options.days, lambda name: is_used(name, tags), delete=options.delete)
-                summary = "Removed" if options.delete else "With --delete, this would remove"
+                named = {entry_name(location) for location in settings.envs.values()}
+                found, summary = _remove(store, options, lambda name: name in named or is_used(name, tags))
     if options.json:
         print(json.dumps({"store": store.location(), "entries": list(map(asdict, found))}, indent=2))
         return 0
     if found:
-        print_table(("Entry", "Size", "Last used"), list(map(_row, found)))
+        print_table(("Entry", "Size", "Last used", "Kept"), list(map(_row, found)))
     megabytes = sum(each.size for each in found) / 1e6
     print(f"{summary}: {len(found)} entries, {megabytes:,.1f} MB in {store.location()}")
     return 0
+
+
+def _remove(
+    store: Store, options: argparse.Namespace, is_needed: Callable[[str], bool]
+) -> tuple[list[StoredArchive], str]:
+    if options.action == "prune":
+        found = prune(
+            store, options.days, is_needed, delete=options.delete, include_kept=options.include_kept
+        )
+        return found, "Removed" if options.delete else "With --delete, this would remove"
+    stored = {entry.name: entry for entry in list_entries(store)}
+    for name in options.entries:
+        if name not in stored:
+            raise StoreError(
+                f"Nothing was removed: {name} is not a name that `store list` shows. Correct it."
+            )
+        if is_needed(name):
+            raise StoreError(
+                f"Nothing was removed: the connection names {name}, or a running job uses it. "
+                "Change the connection, or let the job end."
+            )
+    return remove_entries(store, [stored[name] for name in dict.fromkeys(options.entries)]), "Removed"
 
 
 def _tags_of_running_jobs(cluster: Cluster, store: Store) -> set[str]:
@@ -73,9 +101,10 @@ def _tags_of_running_jobs(cluster: Cluster, store: Store) -> set[str]:
         ) from None
 
 
-def _row(entry: Entry) -> tuple[str, str, str]:
+def _row(entry: StoredArchive) -> tuple[str, ...]:
     return (
         entry.name,
         f"{entry.size / 1e6:,.1f} MB",
         f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}",
+        "yes" if entry.kept else "",
     )

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 import uuid
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from airflow_pyspark_hetero.cache import cache_folder
+from airflow_pyspark_hetero.cache import cache_folder, temporary_folder
 from airflow_pyspark_hetero.digests import digest_of_files, digest_of_text
+from airflow_pyspark_hetero.envs import build
 from airflow_pyspark_hetero.envs.inspect import (
     CONTENTS_VERSION,
     Contents,
@@ -25,12 +24,16 @@ from airflow_pyspark_hetero.envs.inspect import (
 from airflow_pyspark_hetero.envs.unpack import unpacked
 from airflow_pyspark_hetero.errors import ArchiveError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
-from airflow_pyspark_hetero.hadoop.files import chunks_of, local_path
-from airflow_pyspark_hetero.store.entries import Store, entry_name, explained, mark_kept, mark_used
-from airflow_pyspark_hetero.store.locks import locked
-
-if TYPE_CHECKING:
-    from airflow_pyspark_hetero.envs.build import Report, Request
+from airflow_pyspark_hetero.hadoop.files import (
+    LocalFiles,
+    NoClientError,
+    UnavailableError,
+    chunks_of,
+    local_path,
+    scheme_of,
+)
+from airflow_pyspark_hetero.store.entries import DEFAULT_NAME, FORMAT, Store, entry_name, explained
+from airflow_pyspark_hetero.store.marks import mark_kept, mark_used
 
 log = logging.getLogger(__name__)
 
@@ -49,56 +52,60 @@ class Archive:
 
 
 def open_store(location: str | None, file_systems: FileSystems) -> Store:
+    """With no location: in the user's home on the cluster, or on this machine if none can be there.
+
+    Another store would hold another build of the same requirements, so an outage is never a reason.
+    """
     if location:
         return Store.at(location, file_systems)
-    try:
-        return Store.default(file_systems)
-    except OSError as error:
-        log.info("No store in your HDFS home (%s), so Spark will upload local archives on each run", error)
-        return Store.at(str(cache_folder("store")), file_systems)
+    default = file_systems.hadoop.default_file_system
+    if local_path(default):
+        return _open_local_store("the Hadoop configuration names no default file system")
+    with explained(f"in your home on {default}"):
+        try:
+            files, _ = file_systems.resolve(default)
+            root = f"{files.home}/{DEFAULT_NAME}"
+            exists = files.status(root) is not None
+        except NoClientError as error:
+            return _open_local_store(error)
+        if not exists:
+            try:
+                files.make_folder(root, 0o700)
+            except PermissionError as error:
+                return _open_local_store(error)
+        return Store(files, root)
 
 
 def build_or_reuse(
-    request: Request, store: Store, *, refresh: bool = False, progress: Any = None, keep: bool = False
-) -> tuple[str, Report | None]:
+    request: build.Request,
+    store: Store,
+    *,
+    refresh: bool = False,
+    progress: build.Progress | None = None,
+    keep: bool = False,
+) -> tuple[str, build.Report | None]:
     """The archive's location, and a report unless a stored archive was reused.
 
     `keep` is for a location that is handed to a user: nothing would build it again after a prune.
     """
-    location, report = _build_or_reuse(request, store, refresh, progress)
-    if keep:
-        store.subfolder("used")
-        mark_kept(store.files, store.path(location.rpartition("/")[2]))
-    return location, report
-
-
-def _build_or_reuse(
-    request: Request, store: Store, refresh: bool, progress: Any
-) -> tuple[str, Report | None]:
-    note = f"built-{request.key}"
+    note, report = f"built-{request.key}", None
     with explained(store.location()):
         # Each build writes a new note, so tasks that refresh together accept the first one's result.
         outdated = store.read_note(note) if refresh else None
-
-        def reusable() -> str | None:
-            text = store.read_note(note)
-            if text is None or text == outdated or not store.claim(name := text.split()[0]):
-                return None
-            return store.location(name)
-
-        if location := reusable():
-            return location, None
-        with locked(store, request.key):
-            if location := reusable():
-                return location, None
-            from airflow_pyspark_hetero.envs.build import build
-
-            with tempfile.TemporaryDirectory(prefix="pyspark-hetero-") as folder:
-                output = Path(folder, "environments.tar.gz")
-                report = build(request, output, progress, refresh=refresh)
-                name = store.publish_file(output, ".tar.gz")
-            store.write_note(note, f"{name} {uuid.uuid4().hex}")
-            return store.location(name), report
+        if not (name := _claim_build(store, note, outdated)):
+            with store.lock(request.key, "building the same environments") as lock:
+                if not (name := _claim_build(store, note, outdated)):
+                    name = None if refresh else _upload_local_build(store, note)
+                    if not name:
+                        name, report = _build_into(store, request, refresh, progress)
+                    lock.confirm()
+                    if successors := _claim_build(store, note, outdated, unless=name):
+                        name, report = successors, None
+                    else:
+                        store.write_note(note, f"{name} {uuid.uuid4().hex}")
+        if keep:
+            mark_kept(store.files, store.path(name))
+    return store.location(name), report
 
 
 def inspect_archives(
@@ -106,7 +113,7 @@ def inspect_archives(
 ) -> dict[str, Archive]:
     """Each distinct location is read once, and not at all if the store remembers it."""
     archives = {
-        location: _examine(location, file_systems, store) for location in dict.fromkeys(envs.values())
+        location: _inspect(location, file_systems, store) for location in dict.fromkeys(envs.values())
     }
     return {architecture: archives[location] for architecture, location in envs.items()}
 
@@ -150,36 +157,83 @@ def unpack_here(archive: Archive, file_systems: FileSystems) -> AbstractContextM
     return unpacked(archive.key, lambda: files.open(path), archive.location)
 
 
-def _examine(location: str, file_systems: FileSystems, store: Store | None) -> Archive:
-    archive_suffix(location)
-    on_this_machine = local_path(location)
+def _open_local_store(reason: object) -> Store:
+    log.info("There can be no store in your home on the cluster (%s), so Spark uploads on each run", reason)
+    folder = str(cache_folder("store"))
+    with explained(folder):
+        return Store(LocalFiles(), folder)
+
+
+def _claim_build(store: Store, note: str, outdated: str | None, unless: str = "") -> str | None:
+    text = store.read_note(note)
+    name = text.split()[0] if text and text != outdated else None
+    return name if name and name != unless and store.claim(name) else None
+
+
+def _upload_local_build(store: Store, note: str) -> str | None:
+    """A build that was kept on this machine while the user's home had no store keeps its versions."""
+    if store.folder != f"{store.files.home}/{DEFAULT_NAME}/{FORMAT}" or store.read_note(note):
+        return None
+    local = cache_folder("store") / FORMAT
+    try:
+        return store.publish_file(local / (local / "notes" / note).read_text().split()[0], ".tar.gz")
+    except FileNotFoundError:
+        return None
+
+
+def _build_into(
+    store: Store, request: build.Request, refresh: bool, progress: build.Progress | None
+) -> tuple[str, build.Report]:
+    with temporary_folder() as folder:
+        output = folder / "environments.tar.gz"
+        report = build.build(request, output, progress, refresh=refresh)
+        return store.publish_file(output, ".tar.gz"), report
+
+
+def _inspect(location: str, file_systems: FileSystems, store: Store | None) -> Archive:
+    suffix = archive_suffix(location)
     try:
         files, path = file_systems.resolve(location)
-        if entry_name(path):
+        if entry_name(path) and not (store and location in store.claimed):
             mark_used(files, path)
+            mark_kept(files, path)
         status = files.status(path)
-        if status is None or status.is_folder:
-            problem = "is a folder" if status else "does not exist"
-            raise ArchiveError(f"The archive {location} {problem}. Correct the location, or put it there.")
-        if on_this_machine:
-            key = digest_of_files([on_this_machine])
+        if status is None:
+            raise ArchiveError(_describe_missing(location, path))
+        if status.is_folder:
+            raise ArchiveError(f"The archive {location} is a folder. Pack it, and name the packed file.")
+        if isinstance(files, LocalFiles):
+            key = digest_of_files([Path(path)])
         else:
             key = digest_of_text(files.location(path), status.size, status.modified)
-        note = f"contents-{digest_of_text(CONTENTS_VERSION, key, archive_suffix(location))}"
-        if store and (text := store.read_note(note)):
-            with suppress(ValueError):  # a damaged note is only a missed shortcut
-                return Archive(location, key, Contents.from_json(text))
+        note = f"contents-{digest_of_text(CONTENTS_VERSION, key, suffix)}"
+        if store:
+            # A damaged or private note is only a missed shortcut.
+            with explained(store.location()), suppress(ValueError, PermissionError):
+                return Archive(location, key, Contents.from_json(store.read_note(note) or ""))
         log.info("Checking %s", location)
         with files.open(path) as file:
             contents = examine(file, location)
-    except OSError as error:
-        if on_this_machine:
-            raise ArchiveError(f"The archive {location} cannot be read: {error}. Check its mode.") from None
+    except NoClientError as error:
         return Archive(location, unread=str(error))
+    except UnavailableError as error:
+        raise ArchiveError(f"The archive {location} cannot be reached: {error}.") from None
+    except OSError as error:
+        remedy = " Let this user read it." if isinstance(error, PermissionError) else ""
+        raise ArchiveError(f"The archive {location} cannot be read: {error}.{remedy}") from None
     if store:
         with suppress(OSError):  # a store that we may only read still serves
             store.write_note(note, contents.to_json())
     return Archive(location, key, contents)
+
+
+def _describe_missing(location: str, path: str) -> str:
+    if scheme_of(location):
+        return f"The archive {location} does not exist. Correct the location, or put it there."
+    return (
+        f"The archive {location} does not exist. It has no scheme, so it was looked for on the local disk, "
+        f"at {path}. For a file on HDFS, write hdfs:///{location.lstrip('/')}."
+    )
 
 
 def _copy_into(store: Store, archive: Archive, file_systems: FileSystems) -> str:

@@ -17,11 +17,11 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from airflow_pyspark_hetero.cache import CACHE_VARIABLE, cache_folder
+from airflow_pyspark_hetero.cache import CACHE_VARIABLE, cache_folder, writing_to_cache
 from airflow_pyspark_hetero.envs.extract import extract
 from airflow_pyspark_hetero.errors import SettingsError
 
@@ -41,12 +41,14 @@ def unpacked(key: str, opener: Opener, name: str) -> Iterator[Path]:
     cache = _private_cache()
     slot = cache / hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
     try:
-        with _locked(slot / "use.lock", fcntl.LOCK_SH) as use:
-            if not (slot / "files").is_dir():
-                _trim(cache, limit)
-                _fill(slot, opener, name)
-                _trim(cache, limit)
-            os.utime(use, ns=(time.time_ns(),) * 2)
+        with ExitStack() as held:
+            with writing_to_cache(cache):
+                use = held.enter_context(_locked(slot / "use.lock", fcntl.LOCK_SH))
+                if not (slot / "files").is_dir():
+                    _trim(cache, limit)
+                    _fill(slot, opener, name)
+                    _trim(cache, limit)
+                os.utime(use, ns=(time.time_ns(),) * 2)
             try:
                 yield slot / "files"
             finally:

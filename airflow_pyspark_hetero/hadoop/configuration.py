@@ -16,6 +16,7 @@ _SITE_FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml")
 _USUAL_FOLDER = "/etc/hadoop/conf"
 _INCLUDE = "{http://www.w3.org/2001/XInclude}include"
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _MAX_DEPTH = 20
 
 
@@ -28,6 +29,8 @@ class HadoopSettings:
     proxy_user: str | None = None
     principal: str | None = None
     keytab: str | None = None
+    # Where some sites keep their file systems' connectors: Spark's spark.driver.extraClassPath.
+    extra_class_path: str | None = None
 
     @classmethod
     def from_environment(
@@ -69,8 +72,8 @@ class HadoopSettings:
 
 def _properties(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
     try:
-        root = ElementTree.fromstring(path.read_bytes())
-    except (OSError, ElementTree.ParseError) as error:
+        root = ElementTree.fromstring(_decode(path.read_bytes()))
+    except (OSError, LookupError, ValueError, ElementTree.ParseError) as error:
         raise SettingsError(
             f"The Hadoop configuration {path} cannot be read: {error}. Copy it from the cluster again."
         ) from None
@@ -84,6 +87,13 @@ def _properties(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
             value = element.findtext("value") or element.get("value")
             if name and value:
                 yield name.strip(), value.strip()
+
+
+def _decode(content: bytes) -> str | bytes:
+    """Python's XML parser refuses the multi-byte encodings, such as GBK, that a file may declare."""
+    declared = _DECLARED_ENCODING.match(content)
+    # Java, too, lets a stray byte in a comment pass.
+    return content.decode(declared[1].decode(), errors="replace") if declared else content
 
 
 def _expand(value: str, conf: Mapping[str, str], environment: Mapping[str, str], depth: int = 0) -> str:

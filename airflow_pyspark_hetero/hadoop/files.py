@@ -18,6 +18,14 @@ from urllib.parse import unquote, urlsplit
 CHUNK_BYTES = 4 * 1024 * 1024
 
 
+class UnavailableError(OSError):
+    """The file system stayed away for as long as we waited. It may be back later."""
+
+
+class NoClientError(OSError):
+    """This machine has no client for the file system, though Spark may have one. That lasts."""
+
+
 @dataclass(frozen=True)
 class Status:
     name: str
@@ -36,6 +44,11 @@ class FileSystem(ABC):
     @property
     @abstractmethod
     def home(self) -> str: ...
+
+    @property
+    def has_modes(self) -> bool:
+        """False for an object store, whose modes and owners are made up: its own policy guards it."""
+        return True
 
     @abstractmethod
     def location(self, path: str) -> str:
@@ -70,7 +83,16 @@ class FileSystem(ABC):
         """Removes a folder with all that it holds, if it is there."""
 
     @abstractmethod
-    def touch(self, path: str, when: float) -> None: ...
+    def touch(self, path: str, when: float) -> None:
+        """For empty files only: an object store writes the file again, and uses its own clock."""
+
+    def make_private_folder(self, path: str) -> None:
+        """Raises PermissionError if the folder is there, and its mode or owner lets others in."""
+        self.make_folder(path, 0o700)
+        if self.has_modes:
+            status = self.status(path)
+            if status is None or status.owner != self.user or status.mode & 0o077:
+                raise PermissionError(f"{self.location(path)} is not private to {self.user}; delete it")
 
 
 class LocalFiles(FileSystem):

@@ -1,29 +1,30 @@
 """The archive store: files named by content, written aside, and never overwritten.
 
 <store>/v1/<digest><suffix>        an entry
-<store>/v1/used/<entry>@<user>     modified when that user last used the entry
-<store>/v1/notes/<key>             small facts that save work; any may be deleted
+<store>/v1/used/<entry>...         marks that tell prune what to spare; see marks.py
+<store>/v1/notes/built-<key>       the entry that was built for that request
+<store>/v1/notes/contents-<key>    what a check found in an archive; it may be deleted
 <store>/v1/partial/<random>        uploads under way
-<store>/v1/locks/<key>.<n>         builds under way
+<store>/v1/locks/<key>.<n>         builds and uploads under way
 """
 
 from __future__ import annotations
 
 import logging
-import posixpath
 import re
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote
 
 from airflow_pyspark_hetero.digests import DIGEST_LENGTH, digest_of_files, fingerprint
 from airflow_pyspark_hetero.errors import StoreError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
-from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles, Status, chunks_of
+from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles, Status, UnavailableError, chunks_of
+from airflow_pyspark_hetero.store.locks import Lock, holding, tidy_briefly
+from airflow_pyspark_hetero.store.marks import mark_replaceable, mark_used
 
 log = logging.getLogger(__name__)
 
@@ -34,33 +35,39 @@ _ENTRY_PATH = re.compile(rf".*/{FORMAT}(?:-[^/]+)?/({ENTRY_NAME.pattern})")
 _WORLD_WRITABLE, _STICKY = 0o002, 0o1000
 
 
+@dataclass(frozen=True)
+class _Replayable:
+    """Lets a file system start an upload again after losing its connection."""
+
+    chunks: Callable[[], Iterable[bytes]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.chunks())
+
+
 class Store:
     def __init__(self, files: FileSystem, root: str) -> None:
         """Creates what is missing, and refuses a folder that strangers could fill."""
         self.files = files
+        # Locations that this object gave to its task, as against those that a user wrote down.
+        self.claimed: set[str] = set()
         if isinstance(files, LocalFiles):
             root = str(Path(root).resolve())
         root_status = self._ensure(root, 0o700)
-        if root_status.mode & _WORLD_WRITABLE:
+        if files.has_modes and root_status.mode & _WORLD_WRITABLE:
             self.folder, self._folder_mode = f"{root}/{FORMAT}-{files.user}", 0o700
         else:
             self.folder, self._folder_mode = f"{root}/{FORMAT}", root_status.mode & 0o2775 | 0o700
         self._file_mode = self._folder_mode & 0o644
         self._ensure(self.folder, self._folder_mode)
-        self._refuse_if_open_to_strangers()
+        if files.has_modes:
+            self._refuse_if_open_to_strangers()
 
     @classmethod
     def at(cls, location: str, hadoop: HadoopSettings | FileSystems) -> Store:
         file_systems = hadoop if isinstance(hadoop, FileSystems) else FileSystems(hadoop)
         with explained(location):
             return cls(*file_systems.resolve(location))
-
-    @classmethod
-    def default(cls, file_systems: FileSystems) -> Store:
-        files, _ = file_systems.resolve(file_systems.hadoop.default_file_system)
-        if isinstance(files, LocalFiles):
-            raise OSError("the Hadoop configuration names no default file system")
-        return cls(files, f"{files.home}/{DEFAULT_NAME}")
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -70,18 +77,20 @@ class Store:
 
     def claim(self, name: str) -> bool:
         """Whether the entry is there. Marking it first means that a prune under way spares it."""
-        mark_used(self.files, self.path(name))
+        self.claimed.add(self.location(name))
         with explained(self.location()):
+            mark_used(self.files, self.path(name))
             return self.files.status(self.path(name)) is not None
 
     def publish(self, name: str, chunks: Callable[[], Iterable[bytes]], description: str) -> str:
         """Returns the entry's location. `chunks` is called only if the entry is missing."""
         if not self.claim(name):
-            log.info("Storing %s as %s", description, self.location(name))
-            with explained(self.location()), suppress(FileExistsError):  # another task was quicker
-                self._write(self.path(name), chunks(), overwrite=False)
+            with explained(self.location()), self.lock(name.replace(".", "_"), f"storing {description}"):
                 self.subfolder("used")
-                mark_used(self.files, self.path(name))
+                if not self.claim(name):
+                    log.info("Storing %s as %s", description, self.location(name))
+                    if self._write(self.path(name), _Replayable(chunks), overwrite=False):
+                        mark_replaceable(self.files, self.path(name))
         return self.location(name)
 
     def publish_file(self, path: Path, suffix: str) -> str:
@@ -101,25 +110,32 @@ class Store:
         try:
             with self.files.open(self.path(f"notes/{key}")) as file:
                 return file.read().decode()
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError:
             return None
 
     def write_note(self, key: str, text: str) -> None:
         self._write(f"{self.subfolder('notes')}/{key}", [text.encode()], overwrite=True)
 
+    def lock(self, key: str, activity: str) -> AbstractContextManager[Lock]:
+        return holding(Lock(self.files, self.subfolder("locks"), key, activity))
+
     def subfolder(self, name: str) -> str:
         self.files.make_folder(self.path(name), self._folder_mode)
         return self.path(name)
 
-    def _write(self, target: str, chunks: Iterable[bytes], *, overwrite: bool) -> None:
+    def _write(self, target: str, chunks: Iterable[bytes], *, overwrite: bool) -> bool:
+        """False if another task's file got there first."""
         partial = f"{self.subfolder('partial')}/{uuid.uuid4().hex}"
         try:
             self.files.create(partial, chunks, self._file_mode)
-            self.files.rename(partial, target, overwrite=overwrite)
+            with suppress(FileExistsError):
+                self.files.rename(partial, target, overwrite=overwrite)
+                return True
         except BaseException:
-            with suppress(OSError):
-                self.files.delete(partial)
+            tidy_briefly(lambda: self.files.delete(partial))
             raise
+        self.files.delete(partial)
+        return False
 
     def _ensure(self, folder: str, mode: int) -> Status:
         if (status := self.files.status(folder)) is None:
@@ -156,28 +172,14 @@ def entry_name(location: str) -> str | None:
     return match[1] if match else None
 
 
-def mark_used(files: FileSystem, entry_path: str) -> None:
-    folder, name = posixpath.split(entry_path)
-    marker = f"{folder}/used/{name}@{quote(files.user, safe='')}"
-    with suppress(OSError):  # a store that we may only read still serves
-        try:
-            files.touch(marker, time.time())
-        except FileNotFoundError:
-            files.create(marker, [], 0o644)
-
-
-def mark_kept(files: FileSystem, entry_path: str) -> None:
-    folder, name = posixpath.split(entry_path)
-    with suppress(FileExistsError):
-        files.create(f"{folder}/used/{name}@", [], 0o644)
-
-
 @contextmanager
 def explained(location: str) -> Iterator[None]:
     try:
         yield
+    except UnavailableError as error:
+        raise StoreError(f"The archive store {location} cannot be reached: {error}.") from None
     except OSError as error:
         raise StoreError(
             f"The archive store {location} cannot be used: {error}. "
-            "Set archive_store to a folder on HDFS that you can write to."
+            "Correct that, or set archive_store to a folder that you can write to."
         ) from None

@@ -8,6 +8,9 @@ import pytest
 from airflow_pyspark_hetero.cli import main
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.store.entries import Store
+from airflow_pyspark_hetero.store.marks import mark_kept
+from airflow_pyspark_hetero.store.prune import list_entries
+from tests.store.stores import age, store_at
 
 
 def test_check_passes_good_archives_and_fails_swapped_ones(recorder, capsys):
@@ -48,3 +51,26 @@ def test_prune_previews_unless_told_to_delete(recorder, tmp_path, capsys):
     for action, remains in ((["list"], True), (["prune"], True), (["prune", "--delete"], False)):
         assert main(["store", *action, "--store", str(tmp_path / "store")]) == 0
         assert name in capsys.readouterr().out and os.path.exists(store.path(name)) == remains
+
+
+def test_kept_entries_go_only_on_purpose_and_the_connections_never(recorder, tmp_path, monkeypatch, capsys):
+    store = store_at(tmp_path / "store")
+    named, kept, other = (letter * 32 + ".zip" for letter in "abc")
+    for name in (named, kept, other):
+        store.publish(name, lambda: [b"x"], "it")
+    mark_kept(store.files, store.path(kept))
+    mark_kept(store.files, store.path(other))
+    age(store, 31)
+    extra = {"archive_store": str(tmp_path / "store"), "env_x86_64": store.location(named)}
+    connection = {"conn_type": "spark_hetero", "host": "yarn", "extra": extra}
+    monkeypatch.setenv("AIRFLOW_CONN_SPARK_HETERO_DEFAULT", json.dumps(connection))
+
+    def left_after(*action, status=0):
+        assert main(["store", *action]) == status
+        return {entry.name for entry in list_entries(store)}
+
+    assert left_after("prune", "--delete") == {named, kept, other}
+    assert left_after("remove", kept, named, status=1) == left_after("remove", kept, "x", status=1)
+    assert "the connection names" in capsys.readouterr().err
+    assert left_after("remove", kept) == {named, other}
+    assert left_after("prune", "--delete", "--include-kept") == {named}

@@ -29,8 +29,19 @@ def test_references_includes_and_overrides(tmp_path):
     )
 
 
-def test_a_broken_file_is_named(tmp_path):
-    (tmp_path / "yarn-site.xml").write_text("<configuration>")
+@pytest.mark.parametrize("encoding", ["GBK", "gb2312", "GB18030", "Big5", "UTF-8", "UTF-16"])
+def test_a_file_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
+    text = (
+        f"<?xml version='1.0' encoding='{encoding}'?>\r\n<!-- 集群 -->"
+        "<configuration><property><name>queue</name><value>中文</value></property></configuration>"
+    )
+    (tmp_path / "core-site.xml").write_bytes(text.encode(encoding))
+    assert HadoopSettings.from_environment({"HADOOP_CONF_DIR": str(tmp_path)}).conf == {"queue": "中文"}
+
+
+@pytest.mark.parametrize("text", ["<configuration>", '<?xml version="1.0" encoding="none"?><configuration/>'])
+def test_a_broken_file_is_named(tmp_path, text):
+    (tmp_path / "yarn-site.xml").write_text(text)
     with pytest.raises(SettingsError, match=r"yarn-site\.xml cannot be read"):
         HadoopSettings.from_environment({"HADOOP_CONF_DIR": str(tmp_path)})
 

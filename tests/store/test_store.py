@@ -1,63 +1,45 @@
 import os
-import socket
+import re
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from airflow_pyspark_hetero.envs import build
 from airflow_pyspark_hetero.envs.resolve import build_or_reuse, inspect_archives, upload_archives
 from airflow_pyspark_hetero.errors import ArchiveError, StoreError
-from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
-from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
-from airflow_pyspark_hetero.store import locks as lock
+from airflow_pyspark_hetero.store import locks
 from airflow_pyspark_hetero.store.entries import Store
-from airflow_pyspark_hetero.store.prune import DAY_SECONDS, entries, prune
+from airflow_pyspark_hetero.store.prune import list_entries, prune
 from tests.archives import environment, pack
-
-NAME = "a" * 32 + ".zip"
-
-
-def file_systems(**variables):
-    return FileSystems(HadoopSettings.from_environment({**os.environ, **variables}))
+from tests.store.stores import NAME, age, file_systems, store_at
 
 
-@pytest.fixture(params=["local", pytest.param("hdfs", marks=pytest.mark.cluster)])
-def location(request, tmp_path):
-    parent = request.getfixturevalue("hdfs").location if request.param == "hdfs" else tmp_path
-    return f"{parent}/my store"
-
-
-def open_store(location, **variables):
-    return Store.at(location, file_systems(**variables))
-
-
-def age(store, days):
-    for folder in (store.folder, store.subfolder("used"), store.subfolder("partial")):
-        for status in store.files.children(folder):
-            store.files.touch(f"{folder}/{status.name}", time.time() - days * DAY_SECONDS)
-
-
-def test_eight_at_once_leave_one_private_copy(location):
-    together = threading.Barrier(8)
+def test_eight_at_once_upload_one_private_copy(location):
+    together, uploads = threading.Barrier(8), []
 
     def chunks():
-        together.wait(120)
+        uploads.append(1)
+        time.sleep(0.2)
         yield b"content"
 
+    def publish(_):
+        store = store_at(location)
+        together.wait(120)
+        return store.publish(NAME, chunks, "it")
+
     with ThreadPoolExecutor(8) as pool:
-        results = set(pool.map(lambda _: open_store(location).publish(NAME, chunks, "it"), range(8)))
-    store = open_store(location)
-    assert results == {store.location(NAME)} and [entry.size for entry in entries(store)] == [7]
-    assert store.files.children(store.path("partial")) == []
-    assert (store.files.status(store.folder).mode, store.files.status(store.path(NAME)).mode) == (
-        0o700,
-        0o600,
-    )
+        results = set(pool.map(publish, range(8)))
+    store = store_at(location)
+    assert uploads == [1]
+    assert results == {store.location(NAME)} and [entry.size for entry in list_entries(store)] == [7]
+    assert store.files.children(store.path("partial")) == store.files.children(store.path("locks")) == []
+    assert [store.files.status(path).mode for path in (store.folder, store.path(NAME))] == [0o700, 0o600]
 
 
 def test_a_killed_upload_leaves_nothing_that_is_used(location):
@@ -70,31 +52,11 @@ def chunks():
 Store.at({location!r}, HadoopSettings.from_environment()).publish({NAME!r}, chunks, "it")
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
-    store = open_store(location)
+    store = store_at(location)
     assert not store.claim(NAME) and len(store.files.children(store.path("partial"))) == 1
     age(store, 40)
     prune(store, 30, lambda name: False, delete=True)
     assert store.files.children(store.path("partial")) == []
-
-
-def test_prune_spares_what_is_recent_running_or_not_ours(location):
-    store = open_store(location)
-    old, recent, running, claimed = (letter * 32 + ".tar.gz" for letter in "abcd")
-    for name in (old, recent, running, claimed):
-        store.publish(name, lambda: [b"x"], name)
-    store.files.create(store.path("mine.zip"), [], 0o600)
-    age(store, 40)
-    store.claim(recent)
-    assert {each.name for each in prune(store, 30, running.__eq__, delete=False)} == {old, claimed}
-    assert len(entries(store)) == 4
-
-    def is_running(name):
-        store.claim(claimed)  # a task starts just after the entries were listed
-        return name == running
-
-    assert [each.name for each in prune(store, 30, is_running, delete=True)] == [old]
-    assert {each.name for each in entries(store)} == {recent, running, claimed}
-    assert store.files.status(store.path("mine.zip"))
 
 
 def test_fifty_tasks_make_one_build_and_one_refresh(tmp_path, own_cache, monkeypatch):
@@ -106,7 +68,7 @@ def test_fifty_tasks_make_one_build_and_one_refresh(tmp_path, own_cache, monkeyp
         output.write_text(f"build {len(builds)}")
 
     monkeypatch.setattr(build, "build", counted)
-    monkeypatch.setattr(lock, "POLL_SECONDS", 0.005)
+    monkeypatch.setattr(locks, "POLL_SECONDS", 0.005)
     store, request = Store(LocalFiles(), str(tmp_path / "store")), build.read_request(["six"])
     with ThreadPoolExecutor(50) as pool:
         first = set(pool.map(lambda _: build_or_reuse(request, store)[0], range(50)))
@@ -115,25 +77,49 @@ def test_fifty_tasks_make_one_build_and_one_refresh(tmp_path, own_cache, monkeyp
     assert {build_or_reuse(request, store)[0]} == second
 
 
-def test_a_lock_is_held_while_its_owner_lives_and_no_longer(location, monkeypatch):
-    for name, seconds in (("HEARTBEAT", 0.02), ("ABANDONED", 0.5), ("POLL", 0.02), ("MAX_WAIT", 1)):
-        monkeypatch.setattr(lock, f"{name}_SECONDS", seconds)
-    store = open_store(location)
-    with lock.locked(store, "ab"), pytest.raises(StoreError, match="Another task"), lock.locked(store, "ab"):
-        pass
-    monkeypatch.setattr(lock, "MAX_WAIT_SECONDS", 60)
-    store.files.create(store.path("locks/ab.0"), [], 0o644)
-    with lock.locked(store, "ab"):
-        assert store.files.status(store.path("locks/ab.1"))
-    assert store.files.children(store.path("locks")) == []
+def test_a_build_that_was_taken_over_yields_to_its_successor(tmp_path, own_cache, monkeypatch):
+    store, request, results = store_at(tmp_path / "store"), build.read_request(["six"]), []
+
+    def stalled(request, output, progress, *, refresh):
+        output.write_text("slow")
+        next((tmp_path / "store/v1/locks").iterdir()).unlink()
+        monkeypatch.setattr(build, "build", lambda request, output, *_, **__: output.write_text("successor"))
+        results.append(build_or_reuse(request, store)[0])
+
+    monkeypatch.setattr(build, "build", stalled)
+    assert [build_or_reuse(request, store)[0]] == results == [build_or_reuse(request, store)[0]]
 
 
-def test_a_store_of_format_1_opens(tmp_path, own_cache):
-    request = build.read_request(["six==1.17.0"], "3.11", "2.17")
-    (tmp_path / "v1/notes").mkdir(parents=True)
-    (tmp_path / "v1" / NAME).write_text("archive")
-    (tmp_path / f"v1/notes/built-{request.key}").write_text(f"{NAME} 0123")
-    assert build_or_reuse(request, open_store(str(tmp_path))) == (f"{tmp_path}/v1/{NAME}", None)
+# The SHA-256 of "archive" and a request's key, cut as 0.1.0 cut them.
+ENTRY, REQUEST = "0eb3e36bfb24dcd9bb1d1bece1531216.tar.gz", SimpleNamespace(key="0123456789abcdef")
+
+
+def test_a_store_of_layout_v1_opens(tmp_path, own_cache):
+    for path, text in {
+        ENTRY: "archive",
+        f"used/{ENTRY}@ann": "",
+        "notes/built-0123456789abcdef": f"{ENTRY} 01",
+    }.items():
+        (tmp_path / "v1" / path).parent.mkdir(exist_ok=True)
+        (tmp_path / "v1" / path).write_text(text)
+    os.utime(tmp_path / "v1" / ENTRY, (1000, 1000))
+    os.utime(tmp_path / f"v1/used/{ENTRY}@ann", (2000, 2000))
+    assert [(each.name, each.last_used) for each in list_entries(store_at(tmp_path))] == [(ENTRY, 2000)]
+    assert build_or_reuse(REQUEST, store_at(tmp_path)) == (f"{tmp_path}/v1/{ENTRY}", None)
+
+
+def test_a_new_store_has_layout_v1(tmp_path, own_cache, monkeypatch):
+    monkeypatch.setattr(build, "build", lambda request, output, *_, **__: output.write_text("archive"))
+    top = tmp_path / "store"
+    build_or_reuse(REQUEST, store_at(top), keep=True)
+    assert {str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()} == {
+        f"v1/{ENTRY}",
+        f"v1/used/{ENTRY}@{LocalFiles().user}",
+        f"v1/used/{ENTRY}.kept",
+        f"v1/used/{ENTRY}.replaceable",
+        "v1/notes/built-0123456789abcdef",
+    }
+    assert re.fullmatch(rf"{ENTRY} \w+", (top / "v1/notes/built-0123456789abcdef").read_text())
 
 
 @pytest.mark.cluster
@@ -143,9 +129,9 @@ def test_sharing_follows_the_administrators_folder(hdfs):
         files.make_folder(f"{folder}/{name}", mode)
 
     def as_user(user, name):
-        return open_store(f"{hdfs.location}/{name}", HADOOP_USER_NAME=user)
+        return store_at(f"{hdfs.location}/{name}", HADOOP_USER_NAME=user)
 
-    open_store(f"{hdfs.location}/read").publish(NAME, lambda: [b"x"], "it")
+    store_at(f"{hdfs.location}/read").publish(NAME, lambda: [b"x"], "it")
     reader = as_user("ann", "read")
     assert reader.claim(NAME) and reader.files.open(reader.path(NAME)).read() == b"x"
 
@@ -169,7 +155,7 @@ def test_archives_on_hdfs_are_read_once_and_may_share_a_name(hdfs, tmp_path, own
         content = pack(tmp_path / "env.zip", environment(cpu)).read_bytes()
         hdfs.files.create(f"{hdfs.folder}/{cpu}/env.zip", [content], 0o600)
         envs[cpu] = f"{hdfs.location}/{cpu}/env.zip"
-    store = open_store(f"{hdfs.location}/store")
+    store = store_at(f"{hdfs.location}/store")
     archives = inspect_archives(envs, file_systems(), store)
     assert inspect_archives(envs, file_systems(), store) == archives
     assert sum(line.startswith("Checking") for line in task_log) == 2
@@ -177,21 +163,7 @@ def test_archives_on_hdfs_are_read_once_and_may_share_a_name(hdfs, tmp_path, own
         len({uri.rpartition("/")[2] for uri in upload_archives(archives, file_systems(), store).values()})
         == 2
     )
-    assert "denied" in inspect_archives(envs, file_systems(HADOOP_USER_NAME="ann"), None)["x86_64"].unread
+    with pytest.raises(ArchiveError, match=r"denied.*Let this user read it"):
+        inspect_archives(envs, file_systems(HADOOP_USER_NAME="ann"), None)
     with pytest.raises(ArchiveError, match="does not exist"):
         inspect_archives({"x86_64": f"{hdfs.location}/absent.zip"}, file_systems(), store)
-
-
-@pytest.mark.cluster
-def test_a_name_service_passes_over_a_dead_namenode(sandbox, hdfs):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        conf = {
-            "fs.defaultFS": "hdfs://both",
-            "dfs.ha.namenodes.both": "a,b",
-            "dfs.namenode.rpc-address.both.a": f"127.0.0.1:{unused.getsockname()[1]}",
-            "dfs.namenode.rpc-address.both.b": sandbox.hdfs_url.removeprefix("hdfs://"),
-        }
-        store = Store.at(hdfs.location, HadoopSettings.from_environment(overrides=conf))
-        assert store.publish(NAME, lambda: [b"x"], "it") == f"hdfs://both{hdfs.folder}/v1/{NAME}"
-    assert hdfs.files.status(f"{hdfs.folder}/v1/{NAME}").size == 1
