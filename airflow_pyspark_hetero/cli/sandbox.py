@@ -9,6 +9,7 @@ import shlex
 
 from airflow_pyspark_hetero import sandbox
 from airflow_pyspark_hetero.errors import SandboxError
+from airflow_pyspark_hetero.sandbox.options import DEFAULT_SPARK_BY_HADOOP, NEWEST_HADOOP
 from airflow_pyspark_hetero.sandbox.spark_conf import export_lines
 
 log = logging.getLogger(__name__)
@@ -24,9 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument(
             "--folder", help=f"where the cluster lives (default: ${sandbox.FOLDER_VARIABLE}, or in the cache)"
         )
-    defaults = sandbox.Options()
-    up.add_argument("--spark-version", default=defaults.spark_version, help="default: %(default)s")
-    up.add_argument("--python-version", default=defaults.python_version, help="default: %(default)s")
+    up.add_argument(
+        "--hadoop-version",
+        choices=DEFAULT_SPARK_BY_HADOOP,
+        default=NEWEST_HADOOP,
+        help="default: %(default)s",
+    )
+    up.add_argument("--spark-version", default="", help="default: one that suits the Hadoop")
+    up.add_argument("--python-version", default="", help="default: one that suits the Spark")
     up.add_argument(
         "--secure",
         action=argparse.BooleanOptionalAction,

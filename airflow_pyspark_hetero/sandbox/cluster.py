@@ -30,7 +30,9 @@ class Sandbox:
         self.name_nodes: dict[str, str] = {name: layout.address(name) for name in layout.name_nodes}
         self.hadoop_conf_dir: Path = layout.hadoop_conf
         self.nodes: dict[str, Node] = layout.nodes
-        self.envs: dict[str, str] = dict.fromkeys(layout.nodes, layout.hdfs_url + layout.environment_path)
+        self.envs: dict[str, str] = dict.fromkeys(
+            layout.environment_architectures, layout.hdfs_url + layout.environment_path
+        )
         self.resource_manager_urls: list[str] = [
             layout.web_url(f"{manager}.webapp.address") for manager in layout.resource_managers
         ]
@@ -140,7 +142,7 @@ class Sandbox:
             self._replace_labels(" ".join(f"{node.id}={node.architecture}" for node in nodes))
             yield
         finally:
-            self._replace_labels(" ".join(f"{node.id}=" for node in nodes))
+            self._replace_labels(" ".join(node.id for node in nodes))
             # YARN's multi-node placement counts a node as unlabelled only if it registered that way.
             if daemons.count_node_registrations(self._layout) != registrations:
                 self.restart_resource_manager()

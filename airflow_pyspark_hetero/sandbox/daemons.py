@@ -11,6 +11,7 @@ from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import emulation, processes, security
 from airflow_pyspark_hetero.sandbox.hadoop_conf import write_daemon_conf
 from airflow_pyspark_hetero.sandbox.layout import SERVICE_PRINCIPAL, SUPERUSER, SYSTEM_PATH, Layout
+from airflow_pyspark_hetero.sandbox.options import NEWEST_HADOOP
 from airflow_pyspark_hetero.sandbox.spark_conf import jvm_flags
 
 _NAME_NODE_CLASS = "hdfs.server.namenode.NameNode"
@@ -37,13 +38,13 @@ def start_hadoop(layout: Layout) -> None:
     with _awaiting_nodes(layout), _awaiting_name_nodes(layout, *layout.name_nodes):
         with _awaiting_managers(layout, *layout.resource_managers):
             for manager in layout.resource_managers:
-                _start_manager(layout, manager)
+                _start_yarn_daemon(layout, manager)
             _format_hdfs(layout)
             for name in layout.name_nodes:
                 _start(layout, name, _java(layout, name, _NAME_NODE_CLASS))
             _start(layout, "datanode", _java(layout, "datanode", "hdfs.server.datanode.DataNode"))
             for architecture in layout.nodes:
-                _start_node(layout, architecture)
+                _start_yarn_daemon(layout, architecture)
         _activate_manager(layout, layout.resource_managers[0])
     _activate_name_node(layout, layout.name_nodes[0])
 
@@ -77,7 +78,7 @@ def restart_resource_manager(layout: Layout) -> None:
     processes.kill(layout.folder, manager)
     with _awaiting_nodes(layout):
         with _awaiting_managers(layout, manager):
-            _start_manager(layout, manager)
+            _start_yarn_daemon(layout, manager)
         _activate_manager(layout, manager)
 
 
@@ -102,8 +103,8 @@ def admin_variables(layout: Layout) -> dict[str, str]:
     """The whole environment of a tool that acts as the superuser."""
     variables = _variables(layout) | processes.mark(layout.folder, "tool")
     if layout.options.secure:
-        variables["KRB5CCNAME"] = f"FILE:{layout.secrets / 'service.tickets'}"
-    return variables
+        return variables | {"KRB5CCNAME": f"FILE:{layout.secrets / 'service.tickets'}"}
+    return variables | {"HADOOP_USER_NAME": SUPERUSER}
 
 
 @contextmanager
@@ -182,15 +183,12 @@ def _administer_name_nodes(layout: Layout, *arguments: str) -> None:
     processes.run(f"run haadmin {' '.join(arguments)}", command, admin_variables(layout))
 
 
-def _start_manager(layout: Layout, manager: str) -> None:
-    _start(layout, manager, _java(layout, manager, "yarn.server.resourcemanager.ResourceManager"))
-
-
-def _start_node(layout: Layout, architecture: str) -> None:
-    command = _java(layout, architecture, "yarn.server.nodemanager.NodeManager")
+def _start_yarn_daemon(layout: Layout, name: str) -> None:
+    role = "nodemanager.NodeManager" if name in layout.nodes else "resourcemanager.ResourceManager"
+    command = _java(layout, name, f"yarn.server.{role}")
     if layout.private_binfmt:
-        command = emulation.namespace_command(architecture) + command
-    _start(layout, architecture, command)
+        command = emulation.prepare_namespace(layout, name) + command
+    _start(layout, name, command)
 
 
 def _start(layout: Layout, name: str, command: list[str], extra: Mapping[str, str] | None = None) -> None:
@@ -201,10 +199,10 @@ def _start(layout: Layout, name: str, command: list[str], extra: Mapping[str, st
 
 def _variables(layout: Layout) -> dict[str, str]:
     """Nothing is inherited: a node must not see the caller's Python, Spark or credentials."""
-    variables = {"PATH": SYSTEM_PATH, "JAVA_HOME": str(layout.java_home), "LANG": "C.UTF-8"}
+    variables = {"PATH": SYSTEM_PATH, "JAVA_HOME": str(layout.hadoop_java_home), "LANG": "C.UTF-8"}
     if layout.options.secure:
         return variables | {"KRB5_CONFIG": str(layout.kerberos.krb5_conf)}
-    return variables | {"HADOOP_USER_NAME": SUPERUSER}
+    return variables
 
 
 def _java(layout: Layout, name: str, main_class: str) -> list[str]:
@@ -212,10 +210,16 @@ def _java(layout: Layout, name: str, main_class: str) -> list[str]:
     scratch = layout.home(name) / "tmp"
     scratch.mkdir(exist_ok=True)
     return [
-        str(layout.java_home / "bin" / "java"),
+        str(layout.hadoop_java_home / "bin" / "java"),
         *jvm_flags(layout, quick_start=True),
         *("-Xms48m", "-Xmx512m", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
-        "--add-opens=java.base/java.lang=ALL-UNNAMED",
+        *(
+            ["--add-opens=java.base/java.lang=ALL-UNNAMED"]
+            if layout.options.hadoop_version == NEWEST_HADOOP
+            else []
+        ),
+        # Not a variable, which the containers of a Hadoop 2 node would inherit.
+        *([] if layout.options.secure else [f"-DHADOOP_USER_NAME={SUPERUSER}"]),
         f"-Djava.library.path={layout.hadoop_jars}",
         f"-Djava.io.tmpdir={scratch}",
         *("-classpath", f"{conf}:{layout.secrets}:{layout.hadoop_jars}/*"),

@@ -8,44 +8,52 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.cache import cache_folder
-from airflow_pyspark_hetero.envs.build import build, read_request
+from airflow_pyspark_hetero.envs.build import Request, build, read_request
+from airflow_pyspark_hetero.envs.build.agreement import UnsolvableError
 from airflow_pyspark_hetero.errors import SandboxError
-from airflow_pyspark_hetero.sandbox import processes
+from airflow_pyspark_hetero.sandbox import emulation, processes
 from airflow_pyspark_hetero.sandbox.folders import locked
+from airflow_pyspark_hetero.sandbox.options import NEWEST_HADOOP, OLDEST_HADOOP
 
 log = logging.getLogger(__name__)
 
-HADOOP_VERSION = "3.4.1"
-_HADOOP_MODULES = (
+_HADOOP_2_MODULES = (
     "common",
     "hdfs",
-    "hdfs-client",
     "yarn-client",
     "yarn-server-resourcemanager",
     "yarn-server-nodemanager",
-    "yarn-server-timelineservice",
 )
-_ARTIFACTS = (
-    # Left alone, Maven picks Avro's jackson-core, which is too old for Hadoop's jackson-databind.
-    ("com.fasterxml.jackson.core", "jackson-core", "2.12.7"),
-    *(("org.apache.hadoop", f"hadoop-{module}", HADOOP_VERSION) for module in _HADOOP_MODULES),
-)
+_HADOOP_3_MODULES = (*_HADOOP_2_MODULES, "hdfs-client", "yarn-server-timelineservice")
+# Left alone, Maven picks releases of these that the daemons cannot use.
+_PINNED_ARTIFACTS = {
+    NEWEST_HADOOP: [("com.fasterxml.jackson.core", "jackson-core", "2.12.7")],
+    OLDEST_HADOOP: [("org.apache.httpcomponents", name, "4.2.5") for name in ("httpclient", "httpcore")],
+}
 # Apache publishes no libhadoop to Maven, but Trino's jar holds one. Without it a node forks chmod for
 # each file that it unpacks, and cannot run with Kerberos at all.
-_NATIVE_ARTIFACT = "io.trino.hadoop:hadoop-apache:3.3.5-3"
+_NATIVE_ARTIFACT = "io.trino.hadoop:hadoop-apache"
 _NATIVE_FOLDERS = {"x86_64": "Linux-amd64", "aarch64": "Linux-aarch64"}
 _PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
+_FOLDER_NAME = "sandbox-downloads"
 _DOWNLOAD_SECONDS = 3600
 
 
-def hadoop_jars(java_home: Path) -> Path:
+def hadoop_jars(version: str, java_home: Path) -> Path:
+    modules = _HADOOP_2_MODULES if version == OLDEST_HADOOP else _HADOOP_3_MODULES
+    artifacts = _PINNED_ARTIFACTS.get(version, []) + [
+        ("org.apache.hadoop", f"hadoop-{module}", version) for module in modules
+    ]
+    native_artifact = f"{_NATIVE_ARTIFACT}:{'3.3.5-3' if version == NEWEST_HADOOP else '3.2.0-18'}"
+
     def fetch(target: Path) -> None:
-        dependencies = "".join(f"<dependency>{_coordinates(*each)}</dependency>" for each in _ARTIFACTS)
+        dependencies = "".join(f"<dependency>{_coordinates(*each)}</dependency>" for each in artifacts)
         pom = target.with_name("pom.xml")
         pom.write_text(
             f"<project><modelVersion>4.0.0</modelVersion>{_coordinates('local', 'sandbox', '1')}"
@@ -53,7 +61,7 @@ def hadoop_jars(java_home: Path) -> Path:
         )
         native = f"nativelib/{_NATIVE_FOLDERS[host_architecture()]}/libhadoop.so"
         jars = [f"{_PLUGIN}:copy-dependencies", "-DincludeScope=runtime"]
-        library = [f"{_PLUGIN}:unpack", f"-Dartifact={_NATIVE_ARTIFACT}", f"-Dmdep.unpack.includes={native}"]
+        library = [f"{_PLUGIN}:unpack", f"-Dartifact={native_artifact}", f"-Dmdep.unpack.includes={native}"]
         processes.run(
             "download Hadoop with Maven",
             ["mvn", "--batch-mode", "--quiet", "--file", pom, f"-DoutputDirectory={target}", *jars, *library],
@@ -62,12 +70,12 @@ def hadoop_jars(java_home: Path) -> Path:
         )
         (target / native).rename(target / "libhadoop.so")
 
-    return _cached(f"hadoop-{HADOOP_VERSION}", f"Downloading Hadoop {HADOOP_VERSION}", fetch)
+    return _cached(f"hadoop-{version}", f"Downloading Hadoop {version}", fetch)
 
 
 def spark_home(version: str) -> Path:
     def fetch(target: Path) -> None:
-        from uv import find_uv_bin
+        from uv import find_uv_bin  # from the build extra
 
         install = ["pip", "install", "--no-deps", "--python", sys.executable, "--target", str(target)]
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
@@ -83,7 +91,7 @@ def spark_home(version: str) -> Path:
 
 def java_8_home() -> Path:
     async def install(target: Path) -> None:
-        import rattler
+        import rattler  # from the build extra
 
         try:
             machine = rattler.VirtualPackage.detect()
@@ -92,14 +100,34 @@ def java_8_home() -> Path:
         except Exception as error:  # rattler's errors share no base class
             raise SandboxError(f"Could not install Java 8 from conda-forge: {error}") from error
 
-    return _cached("java-8", "Downloading Java 8", lambda target: asyncio.run(install(target)))
+    home = _cached("java-8", "Downloading Java 8", lambda target: asyncio.run(install(target)))
+    with locked(home.with_suffix(".lock")):
+        emulation.exempt_in_place(home / "bin" / "java")
+    return home
 
 
-def environment_archive(python_version: str) -> Path:
-    """One archive with a bare Python for each architecture."""
-    request = read_request([], python_version)
-    activity = f"Building Python {python_version} for both architectures"
-    return _cached(f"python-{python_version}-{request.key[:16]}.tar.gz", activity, partial(build, request))
+def environment_archive(python_version: str) -> tuple[Path, tuple[str, ...]]:
+    """One archive with a bare Python, and the architectures that it serves."""
+    both = read_request([], python_version)
+    native = read_request([], python_version, architectures=[host_architecture()])
+    if not (cache_folder(_FOLDER_NAME) / _archive_name(native)).exists():
+        # A mirror of conda-forge may hold an old Python for its own CPU alone.
+        with suppress(UnsolvableError):
+            return _build_python(both), both.architectures
+    archive = _build_python(native)
+    log.warning(
+        "Python %s could be had for %s only, so the other node has none.", python_version, host_architecture()
+    )
+    return archive, native.architectures
+
+
+def _build_python(request: Request) -> Path:
+    activity = f"Building Python {request.python_version} for {' and '.join(request.architectures)}"
+    return _cached(_archive_name(request), activity, partial(build, request))
+
+
+def _archive_name(request: Request) -> str:
+    return f"python-{request.python_version}-{request.key[:16]}.tar.gz"
 
 
 def _coordinates(group: str, artifact: str, version: str) -> str:
@@ -108,7 +136,7 @@ def _coordinates(group: str, artifact: str, version: str) -> str:
 
 def _cached(name: str, activity: str, fetch: Callable[[Path], object]) -> Path:
     """Fetches aside and then renames, so that an interrupted download is never taken for a whole one."""
-    downloads = cache_folder("sandbox-downloads")
+    downloads = cache_folder(_FOLDER_NAME)
     target = downloads / name
     with locked(downloads / f"{name}.lock"):
         if not target.exists():

@@ -20,7 +20,6 @@ REALM = "SANDBOX.TEST"
 # The daemons run under their own Hadoop name, so that HDFS permissions apply to the user.
 SUPERUSER = "sandbox-admin"
 SERVICE_PRINCIPAL = f"{SUPERUSER}/{HOST}@{REALM}"
-WEB_PRINCIPAL = f"HTTP/{HOST}@{REALM}"
 PROXIED_USER = "analyst"
 SCHEDULER_USER = "scheduler"
 MAPPED_NAME = "etl-service"
@@ -44,6 +43,7 @@ class Node:
     web_url: str
     local_dir: Path
     log_file: Path
+    host: str
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,11 @@ class Layout:
     user: str
     ports: dict[str, int]
     java_home: Path
+    hadoop_java_home: Path
     hadoop_jars: Path
     private_binfmt: bool
     environment_name: str
+    environment_architectures: list[str]
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=str, indent=2)
@@ -72,7 +74,9 @@ class Layout:
     @classmethod
     def from_json(cls, text: str) -> Layout:
         fields = json.loads(text)
-        paths = {name: Path(fields[name]) for name in ("folder", "java_home", "hadoop_jars")}
+        paths = {
+            name: Path(fields[name]) for name in ("folder", "java_home", "hadoop_java_home", "hadoop_jars")
+        }
         return cls(**{**fields, **paths, "options": Options(**fields["options"])})
 
     @property
@@ -141,12 +145,13 @@ class Layout:
                 web_url=self.web_url(f"{architecture}.web"),
                 local_dir=self.home(architecture) / "local",
                 log_file=self.log_file(architecture),
+                host=host_of(architecture),
             )
             for architecture in DEFAULT_ARCHITECTURES
         }
 
     def address(self, service: str) -> str:
-        return f"{HOST}:{self.ports[service]}"
+        return f"{host_of(service)}:{self.ports[service]}"
 
     def web_url(self, service: str) -> str:
         return f"{'https' if self.options.secure else 'http'}://{self.address(service)}"
@@ -167,17 +172,28 @@ class Layout:
         )
 
 
+def host_of(service: str) -> str:
+    """Nodes are named by address, since no other name would resolve without changing the system."""
+    daemon = service.partition(".")[0]
+    if daemon not in DEFAULT_ARCHITECTURES:
+        return HOST
+    # YARN breaks a tie between nodes by name. The native node wins, so that drivers run at full speed.
+    return "127.0.0.11" if daemon == host_architecture() else "127.0.0.12"
+
+
+def web_principal(host: str) -> str:
+    return f"HTTP/{host}@{REALM}"
+
+
 def choose_ports(options: Options) -> dict[str, int]:
-    # YARN breaks a tie between nodes by port. The native node wins, so that drivers run at full speed.
-    nodes = sorted(DEFAULT_ARCHITECTURES, key=lambda architecture: architecture != host_architecture())
     services = ["kdc", "datanode", "datanode.ipc", "datanode.web"]
     services += [name + suffix for name in _name_nodes(options) for suffix in ("", ".web")]
     services += [
         f"{manager}.{service}" for manager in _resource_managers(options) for service in MANAGER_SERVICES
     ]
-    services += [node + suffix for node in nodes for suffix in ("", ".localizer", ".web")]
-    free = _free_ports()
-    return dict(zip(services, sorted(next(free) for _ in services), strict=True))
+    services += [node + suffix for node in DEFAULT_ARCHITECTURES for suffix in ("", ".localizer", ".web")]
+    candidates = iter(random.SystemRandom().sample(_PORT_RANGE, 1000))
+    return {service: _find_free_port(host_of(service), candidates) for service in services}
 
 
 def _name_nodes(options: Options) -> tuple[str, ...]:
@@ -188,12 +204,12 @@ def _resource_managers(options: Options) -> tuple[str, ...]:
     return ("rm1", "rm2") if options.high_availability else ("rm1",)
 
 
-def _free_ports() -> Iterator[int]:
-    for port in random.SystemRandom().sample(_PORT_RANGE, 1000):
+def _find_free_port(host: str, candidates: Iterator[int]) -> int:
+    for port in candidates:
         with socket.socket() as probe:
             try:
-                probe.bind((LOOPBACK, port))
+                probe.bind((host, port))
             except OSError:
                 continue
-        yield port
-    raise SandboxError(f"Too few ports are free on {LOOPBACK}. Check that the loopback interface is up.")
+        return port
+    raise SandboxError(f"Too few ports are free on {host}. Check that the loopback interface is up.")

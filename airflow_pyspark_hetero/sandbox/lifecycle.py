@@ -16,7 +16,7 @@ from airflow_pyspark_hetero.sandbox import daemons, downloads, folders, prerequi
 from airflow_pyspark_hetero.sandbox.cluster import Sandbox
 from airflow_pyspark_hetero.sandbox.hadoop_conf import write_client_conf
 from airflow_pyspark_hetero.sandbox.layout import Layout, choose_ports
-from airflow_pyspark_hetero.sandbox.options import Options
+from airflow_pyspark_hetero.sandbox.options import NEWEST_HADOOP, Options
 
 log = logging.getLogger(__name__)
 
@@ -109,25 +109,32 @@ def _running(folder: Path) -> Sandbox | None:
     alive = set(processes.find(folder).values())
     if not alive or not (folder / _STATE_NAME).exists():
         return None
-    layout = Layout.from_json((folder / _STATE_NAME).read_text())
+    try:
+        layout = Layout.from_json((folder / _STATE_NAME).read_text())
+    except (KeyError, TypeError):
+        raise SandboxError(
+            f"Another release started the sandbox in {folder}. Stop it with `pyspark-hetero sandbox down`."
+        ) from None
     return Sandbox(layout) if alive.issuperset(daemons.names(layout)) else None
 
 
 def _start(options: Options, folder: Path) -> Sandbox:
     java_home = prerequisites.check(options)
     private_binfmt = prerequisites.choose_private_binfmt()
-    hadoop_jars = downloads.hadoop_jars(java_home)
+    hadoop_jars = downloads.hadoop_jars(options.hadoop_version, java_home)
     downloads.spark_home(options.spark_version)
-    archive = downloads.environment_archive(options.python_version)
+    archive, architectures = downloads.environment_archive(options.python_version)
     layout = Layout(
         folder=folder,
         options=options,
         user=_user_name(),
         ports=choose_ports(options),
         java_home=java_home,
+        hadoop_java_home=java_home if options.hadoop_version == NEWEST_HADOOP else downloads.java_8_home(),
         hadoop_jars=hadoop_jars,
         private_binfmt=private_binfmt,
         environment_name=archive.name,
+        environment_architectures=list(architectures),
     )
     folders.remove(folder / "logs")
     (folder / "logs").mkdir()

@@ -8,15 +8,29 @@ from dataclasses import dataclass, field
 
 from airflow_pyspark_hetero.errors import SettingsError
 
+NEWEST_HADOOP = "3.4.1"
+OLDEST_HADOOP = "2.7.7"
+DEFAULT_SPARK_BY_HADOOP = {NEWEST_HADOOP: "4.3.0", "3.1.4": "3.1.3", OLDEST_HADOOP: "2.4.8"}
+# From this Spark on: the default Python, and the minor numbers of the Pythons that can run it at all.
+_PYTHONS_BY_SPARK = {
+    (0, 0): ("3.7", range(4, 8)),
+    (3, 0): ("3.9", range(6, 11)),
+    (3, 4): ("3.11", range(7, 100)),
+    (4, 0): ("3.11", range(9, 100)),
+    (4, 1): ("3.11", range(10, 100)),
+}
+
 
 @dataclass(frozen=True)
 class Options:
-    spark_version: str = "4.3.0"
-    python_version: str = "3.11"
+    # Left empty, Spark suits the Hadoop, and Python suits the Spark.
+    spark_version: str = ""
+    python_version: str = ""
     # None is secure on a machine that other people use.
     secure: bool | None = None
     high_availability: bool = False
     log_aggregation: bool = False
+    hadoop_version: str = NEWEST_HADOOP
     quick_start_jvm: bool = True
     # Hadoop properties that add to the sandbox's own or replace them, for daemons and clients alike.
     core_site: Mapping[str, object] = field(default_factory=dict, hash=False)
@@ -24,12 +38,15 @@ class Options:
     yarn_site: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        if self.hadoop_version not in DEFAULT_SPARK_BY_HADOOP:
+            choices = ", ".join(DEFAULT_SPARK_BY_HADOOP)
+            raise SettingsError(f"The sandbox has no Hadoop {self.hadoop_version!r}. Choose among {choices}.")
+        spark_version = self.spark_version or DEFAULT_SPARK_BY_HADOOP[self.hadoop_version]
+        object.__setattr__(self, "spark_version", spark_version)
+        object.__setattr__(self, "python_version", _choose_python(self.python_version, spark_version))
         for site in ("core_site", "hdfs_site", "yarn_site"):
             as_text = {name: property_text(value) for name, value in getattr(self, site).items()}
             object.__setattr__(self, site, as_text)
-        spark_release(self.spark_version)
-        if not re.fullmatch(r"3\.\d+(\.\d+)?", self.python_version):
-            raise SettingsError(f"{self.python_version!r} is not a Python version. Give one such as 3.11.")
 
 
 def property_text(value: object) -> str:
@@ -42,3 +59,16 @@ def spark_release(version: str) -> tuple[int, int]:
     if not match:
         raise SettingsError(f"{version!r} is not a Spark version. Give all three numbers, such as 3.5.10.")
     return int(match[1]), int(match[2])
+
+
+def _choose_python(given: str, spark_version: str) -> str:
+    since = max(release for release in _PYTHONS_BY_SPARK if release <= spark_release(spark_version))
+    default, minors = _PYTHONS_BY_SPARK[since]
+    match = re.fullmatch(r"3\.(\d+)(\.\d+)?", given or default)
+    if not match:
+        raise SettingsError(f"{given!r} is not a Python version. Give one such as {default}.")
+    if int(match[1]) not in minors:
+        raise SettingsError(
+            f"Spark {spark_version} does not run on Python {given}. Leave the Python out, to get {default}."
+        )
+    return match[0]

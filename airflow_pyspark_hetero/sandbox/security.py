@@ -6,16 +6,16 @@ import secrets
 from pathlib import Path
 
 from airflow_pyspark_hetero.sandbox import processes
-from airflow_pyspark_hetero.sandbox.hadoop_conf import write_properties
 from airflow_pyspark_hetero.sandbox.layout import (
     HOST,
     LOOPBACK,
     REALM,
     SERVICE_PRINCIPAL,
-    WEB_PRINCIPAL,
     Layout,
+    web_principal,
 )
 from airflow_pyspark_hetero.sandbox.prerequisites import find_tool
+from airflow_pyspark_hetero.sandbox.properties import write_properties
 
 _LIFETIME_DAYS = 30
 
@@ -55,7 +55,8 @@ default = STDERR
     variables = kdc_variables(layout)
     create = [_tool("kdb5_util"), "create", "-s", "-r", REALM]
     processes.run("create the Kerberos realm", create, variables, stdin=f"{secrets.token_hex()}\n" * 2)
-    keytabs = {SERVICE_PRINCIPAL: layout.service_keytab, WEB_PRINCIPAL: layout.service_keytab}
+    web_principals = map(web_principal, [HOST, *(node.host for node in layout.nodes.values())])
+    keytabs = dict.fromkeys([SERVICE_PRINCIPAL, *web_principals], layout.service_keytab)
     keytabs |= {login.principal: login.keytab for login in layout.logins}
     for principal, keytab in keytabs.items():
         for request in (["addprinc", "-randkey"], ["ktadd", "-k", str(keytab)]):
@@ -91,7 +92,8 @@ def create_certificates(layout: Layout) -> None:
         keytool(keys, "-genkeypair", "-keyalg", "EC", "-alias", alias, "-dname", name, *lifetime, *details)
 
     create_key("ca", "CN=pyspark-hetero sandbox", "-ext", "bc:c", "-ext", "ku:c=keyCertSign")
-    create_key("server", f"CN={HOST}", "-signer", "ca", "-ext", f"san=dns:{HOST},ip:{LOOPBACK}")
+    addresses = ",".join(f"ip:{host}" for host in [LOOPBACK, *(node.host for node in layout.nodes.values())])
+    create_key("server", f"CN={HOST}", "-signer", "ca", "-ext", f"san=dns:{HOST},{addresses}")
     keytool(keys, "-exportcert", "-rfc", "-alias", "ca", "-file", layout.ca_certificate)
     # Without its key the authority can sign nothing else, so trusting it is harmless.
     keytool(keys, "-delete", "-alias", "ca")
@@ -102,6 +104,7 @@ def create_certificates(layout: Layout) -> None:
             for kind, path in stores.items()
             for key, value in {"location": path, "password": password, "type": "pkcs12"}.items()
         }
+        properties[f"ssl.{side}.keystore.keypassword"] = password  # Hadoop 2 does not default to the store's
         write_properties(layout.secrets / f"ssl-{side}.xml", properties)
 
 

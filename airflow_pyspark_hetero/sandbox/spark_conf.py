@@ -34,7 +34,7 @@ def write_spark_conf(layout: Layout, version: str, java_home: Path) -> Path:
     if layout.options.secure:
         # Kerberos does not guard a driver's or an executor's own ports.
         defaults["spark.authenticate"] = "true"
-    if java_home != layout.java_home:
+    if java_home != layout.hadoop_java_home:
         defaults |= {f"spark.{to}.JAVA_HOME": str(java_home) for to in ("yarn.appMasterEnv", "executorEnv")}
     variables = {
         "SPARK_LOCAL_IP": LOOPBACK,

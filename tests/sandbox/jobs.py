@@ -1,15 +1,23 @@
-"""Ways to try a sandbox that use nothing else of this package, such as a bare spark-submit job."""
+"""Ways to try a sandbox without the operator, such as a bare spark-submit job."""
 
 import json
 import os
 import re
 import subprocess
-import sys
 import time
 
 import psutil
 import requests
 
+from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero.sandbox import downloads
+
+NATIVE = host_architecture()
+# A node with no Python for its CPU borrows the host's, which only the loader can start there.
+SELECTOR = f"""#!/bin/sh
+[ -d "ENV/$(uname -m)" ] && exec "ENV/$(uname -m)/bin/python3" "$@"
+exec /lib*/ld-linux-{NATIVE.replace("_", "-")}.so.? "ENV/{NATIVE}/bin/python3" "$@"
+"""
 JOB = """
 import json, os, platform, subprocess, sys, time
 from pyspark import SparkConf, SparkContext
@@ -24,8 +32,11 @@ open(folder + "/started", "w").close()
 while os.path.exists(folder + "/hold"):
     time.sleep(0.1)
 tasks = context.parallelize(range(2), 2).barrier().mapPartitions(describe).collect()
+hosts = [each.host() for each in context._jsc.sc().statusTracker().getExecutorInfos()]
+hosts.remove(context.getConf().get("spark.driver.host"))
+result = {"driver": platform.machine(), "tasks": sorted(tasks), "user": context.sparkUser()}
 with open(folder + "/result", "w") as file:
-    json.dump({"driver": platform.machine(), "tasks": sorted(tasks), "user": context.sparkUser()}, file)
+    json.dump(dict(result, hosts=sorted(hosts)), file)
 context.stop()
 """
 ON_BOTH_NODES = [["aarch64", "aarch64", []], ["x86_64", "x86_64", []]]
@@ -37,15 +48,19 @@ class Job:
     def __init__(self, sandbox, folder, *arguments, mode="cluster", hold=False, variables=None):
         self.folder = folder
         (folder / "job.py").write_text(JOB)
-        (folder / "python.sh").write_text('#!/bin/sh\nexec "ENV/$(uname -m)/bin/python3" "$@"\n')
+        (folder / "python.sh").write_text(SELECTOR)
         if hold:
             (folder / "hold").touch()
         command = [
             *("spark-submit", "--master", "yarn", "--deploy-mode", mode, "--num-executors", "2"),
-            *("--archives", f"{sandbox.envs['x86_64']}#ENV", "--files", "python.sh"),
+            *("--archives", f"{sandbox.envs[NATIVE]}#ENV", "--files", "python.sh"),
             *("--conf", "spark.pyspark.python=./python.sh"),
             *("--conf", f"spark.yarn.jars=local:{sandbox.spark_home}/jars/*"),
-            *(["--conf", f"spark.pyspark.driver.python={sys.executable}"] if mode == "client" else []),
+            *(
+                ["--conf", f"spark.pyspark.driver.python={unpack_python(sandbox, folder)}"]
+                if mode == "client"
+                else []
+            ),
             *(*arguments, "job.py", folder),
         ]
         environment = {**os.environ, **sandbox.environment, **(variables or {})}
@@ -80,6 +95,20 @@ class Job:
         return json.loads((self.folder / "result").read_text())
 
 
+def unpack_python(sandbox, folder):
+    archive, _ = downloads.environment_archive(sandbox.options.python_version)
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
+    return folder / NATIVE / "bin" / "python3"
+
+
+def spnego_for(sandbox, monkeypatch):
+    from requests_gssapi import HTTPSPNEGOAuth  # an extra that the fast tests do without
+
+    for name in ("KRB5_CONFIG", "KRB5CCNAME"):
+        monkeypatch.setenv(name, sandbox.environment[name])
+    return HTTPSPNEGOAuth()
+
+
 def hdfs_shell(sandbox, *arguments, variables=None):
     """Runs `hadoop fs` from Spark's jars."""
     environment = {**os.environ, **sandbox.environment, **(variables or {})}
@@ -105,6 +134,12 @@ def get(sandbox, url, timeout=60, **options):
 def processes_working_in(folder):
     """Found by working folder, so independently of the mark by which the sandbox finds them."""
     return [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(folder))]
+
+
+def own_addresses(sandbox):
+    addresses = {"127.0.0.1", *(node.host for node in sandbox.nodes.values())}
+    assert len(addresses) == 3 and all(address.startswith("127.") for address in addresses)
+    return addresses
 
 
 def listening_addresses(sandbox):

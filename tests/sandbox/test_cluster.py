@@ -15,7 +15,9 @@ from tests.sandbox.jobs import (
     get,
     hdfs_shell,
     listening_addresses,
+    own_addresses,
     processes_working_in,
+    spnego_for,
     wait_until,
 )
 
@@ -88,14 +90,16 @@ class TestPlain:
     def test_a_job_survives_a_restart_of_the_resource_manager(self, plain, tmp_path):
         with Job(plain, tmp_path, hold=True) as job:
             job.wait_for_driver()
-            assert listening_addresses(plain) == {"127.0.0.1"}
+            assert listening_addresses(plain) == own_addresses(plain)
             with pytest.raises(SandboxError, match="Containers are running"):
                 plain.clear_node_caches()
             before = processes.find(plain.folder)
             plain.restart_resource_manager()
             after = processes.find(plain.folder)
             assert "rm1" in [name for pid, name in after.items() if pid not in before]
-            assert job.finish()["tasks"] == ON_BOTH_NODES
+            result = job.finish()
+        assert result["tasks"] == ON_BOTH_NODES
+        assert result["hosts"] == sorted(node.host for node in plain.nodes.values())
 
     def test_access_control_hides_a_job_from_another_user(self, plain, tmp_path):
         def seen_by(user, path=""):
@@ -147,11 +151,7 @@ class TestPlain:
 class TestSecure:
     @pytest.fixture
     def spnego(self, secure, monkeypatch):
-        from requests_gssapi import HTTPSPNEGOAuth  # an extra that the fast tests do without
-
-        for name in ("KRB5_CONFIG", "KRB5CCNAME"):
-            monkeypatch.setenv(name, secure.environment[name])
-        return HTTPSPNEGOAuth()
+        return spnego_for(secure, monkeypatch)
 
     def test_web_ports_need_a_ticket(self, secure, spnego):
         urls = [f"{url}/ws/v1/cluster/info" for url in secure.resource_manager_urls]
@@ -202,7 +202,7 @@ class TestSecure:
         login = ["--principal", secure.kerberos.principal, "--keytab", secure.kerberos.keytab]
         with Job(secure, tmp_path, *login, hold=True, variables={"KRB5CCNAME": f"{tmp_path}/none"}) as job:
             job.wait_for_driver()
-            assert listening_addresses(secure) == {"127.0.0.1"}
+            assert listening_addresses(secure) == own_addresses(secure)
             before = states()
             secure.fail_over()
             assert sorted(before) == ["ACTIVE", "STANDBY"]

@@ -9,14 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.sandbox import Options, emulation, hadoop_conf, spark_conf
 from airflow_pyspark_hetero.sandbox.layout import Layout, choose_ports
+
+JAVA = Path("/java")
 
 
 def make_layout(folder, **chosen):
     options = Options(**chosen)
     return Layout(
-        folder, options, "ada", choose_ports(options), Path("/java"), Path("/jars"), True, "e.tar.gz"
+        folder, options, "ada", choose_ports(options), JAVA, JAVA, Path("/jars"), True, "e.tar.gz", ["x86_64"]
     )
 
 
@@ -41,7 +44,8 @@ def test_every_service_has_a_loopback_port_of_its_own(tmp_path, chosen):
     for daemon in (*layout.name_nodes, *layout.resource_managers, *layout.nodes):
         written = properties(hadoop_conf.write_daemon_conf(layout, daemon))
         addresses |= {value for name, value in written.items() if "address" in name}
-    assert addresses == {f"localhost:{port}" for port in layout.ports.values()}
+    assert {int(address.split(":")[1]) for address in addresses} == set(layout.ports.values())
+    assert {address.split(":")[0] for address in addresses} == {"localhost", "127.0.0.11", "127.0.0.12"}
     assert len(addresses) == len(layout.ports)
 
 
@@ -61,13 +65,13 @@ def test_each_nodes_uname_names_its_cpu(tmp_path):
     layout = make_layout(tmp_path)
     for architecture in layout.nodes:
         written = properties(hadoop_conf.write_daemon_conf(layout, architecture))
-        variables = {"PATH": written["yarn.nodemanager.admin-env.PATH"]}
+        variables = dict(each.split("=") for each in written["yarn.nodemanager.admin-env"].split(","))
         assert subprocess.check_output(["uname", "-m"], env=variables, text=True) == f"{architecture}\n"
 
 
 def test_the_native_node_wins_ties(tmp_path):
-    ports = choose_ports(Options())
-    assert ports[host_architecture()] < ports[emulation.foreign_cpu().architecture]
+    nodes = make_layout(tmp_path).nodes
+    assert nodes[host_architecture()].host < nodes[emulation.foreign_cpu().architecture].host
 
 
 def test_spark_keeps_its_defaults_for_what_the_operator_tunes(tmp_path):
@@ -119,3 +123,23 @@ def test_chosen_properties_win_for_clients_and_daemons(tmp_path):
 def test_exported_values_reach_the_shell_unchanged(value):
     script = spark_conf.export_lines({"VALUE": value}) + 'printf %s "$VALUE"'
     assert subprocess.check_output(["sh"], input=script.encode()) == value.encode()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "spark", "python"),
+    [
+        ({}, "4.3.0", "3.11"),
+        ({"hadoop_version": "3.1.4"}, "3.1.3", "3.9"),
+        ({"hadoop_version": "2.7.7"}, "2.4.8", "3.7"),
+        ({"hadoop_version": "2.7.7", "spark_version": "3.1.3"}, "3.1.3", "3.9"),
+        ({"spark_version": "3.5.10", "python_version": "3.8.20"}, "3.5.10", "3.8.20"),
+    ],
+)
+def test_defaults_suit_what_was_chosen(chosen, spark, python):
+    options = Options(**chosen)
+    assert (options.spark_version, options.python_version) == (spark, python)
+
+
+def test_another_hadoop_is_refused():
+    with pytest.raises(SettingsError, match=r"no Hadoop '3.2.0'. Choose among 3.4.1, 3.1.4, 2.7.7"):
+        Options(hadoop_version="3.2.0")

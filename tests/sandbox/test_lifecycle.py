@@ -8,7 +8,7 @@ from hdfs_native import Client
 from airflow_pyspark_hetero.cli import main
 from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import Options, down, folders, layout, lifecycle, processes, running, up
-from tests.sandbox.jobs import listening_addresses, processes_working_in, wait_until
+from tests.sandbox.jobs import listening_addresses, own_addresses, processes_working_in, wait_until
 
 
 @pytest.fixture
@@ -77,6 +77,12 @@ def test_the_variable_chooses_the_folder(folder, monkeypatch):
         (["env"], "Start one with `pyspark-hetero sandbox up --folder"),
         (["up", "--spark-version", "4"], "'4' is not a Spark version"),
         (["up", "--python-version", "2.7"], "'2.7' is not a Python version"),
+        (["up", "--hadoop-version", "2.7.7", "--python-version", "3.8"], "2.4.8 does not run on Python 3.8"),
+        (
+            ["up", "--hadoop-version", "3.1.4", "--python-version", "3.11"],
+            "3.1.3 does not run on Python 3.11",
+        ),
+        (["up", "--python-version", "3.9"], "4.3.0 does not run on Python 3.9"),
     ],
 )
 def test_the_command_explains_mistakes(tmp_path, capsys, monkeypatch, arguments, message):
@@ -99,7 +105,7 @@ def test_a_failed_up_names_the_daemon_and_leaves_no_process(tmp_path, monkeypatc
 
 
 def test_the_sandbox_listens_on_loopback_only(running_sandbox):
-    assert listening_addresses(running_sandbox) == {"127.0.0.1"}
+    assert listening_addresses(running_sandbox) == own_addresses(running_sandbox)
 
 
 def test_hdfs_enforces_permissions(sandbox):

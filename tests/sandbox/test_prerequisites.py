@@ -11,7 +11,7 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(prerequisites, "_SERVER_PATH", str(tmp_path))
     monkeypatch.setattr(prerequisites, "_JVM_FOLDER", tmp_path / "jvm")
     monkeypatch.setattr(emulation, "BINFMT", tmp_path)
-    monkeypatch.setattr(emulation.ForeignCpu, "libraries", tmp_path)
+    monkeypatch.setattr(emulation.Cpu, "libraries", tmp_path)
     return tmp_path
 
 
