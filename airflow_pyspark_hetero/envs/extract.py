@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from airflow_pyspark_hetero.envs.inspect.entries import Entry, Kind, check_limits, damaged, shown
-from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_entries
+from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_members
+from airflow_pyspark_hetero.envs.inspect.members import Kind, Member, check_limits, damaged, shown
 
 _BLOCK_BYTES = 4096
 _READ_AND_RUN = 0o555
@@ -20,13 +20,13 @@ def extract(file: BinaryIO, name: str, folder: Path) -> int:
     """Fills a new folder, and returns the disk space taken."""
     if is_zip(name):
         # A zip's directory tells beforehand whether it is past the limits.
-        for _ in read_entries(file, name):
+        for _ in read_members(file, name):
             pass
     folder.mkdir()
     writer = _Writer(str(folder), name)
     try:
-        for entry in read_entries(file, name):
-            writer.add(entry)
+        for member in read_members(file, name):
+            writer.add(member)
         writer.make_symlinks()
     except OSError as error:
         path = str(error.filename2 or error.filename)
@@ -46,20 +46,20 @@ class _Writer:
         self._symlinks: dict[str, str] = {}
         self.size = 0
 
-    def add(self, entry: Entry) -> None:
-        self._symlinks.pop(entry.path, None)
-        if entry.kind is Kind.FOLDER:
-            self._make_folder(entry.path)
+    def add(self, member: Member) -> None:
+        self._symlinks.pop(member.path, None)
+        if member.kind is Kind.FOLDER:
+            self._make_folder(member.path)
             return
-        self._make_folder(entry.path.rpartition("/")[0])
-        if entry.kind is Kind.SYMLINK:
-            self._symlinks[entry.path] = entry.target
-        elif entry.kind is not Kind.HARD_LINK:
-            self._write(entry)
-        elif entry.target in self._symlinks:
-            self._symlinks[entry.path] = self._symlinks[entry.target]
-        elif entry.target != entry.path:
-            os.link(f"{self._top}/{entry.target}", self._vacated(entry.path))
+        self._make_folder(member.path.rpartition("/")[0])
+        if member.kind is Kind.SYMLINK:
+            self._symlinks[member.path] = member.target
+        elif member.kind is not Kind.HARD_LINK:
+            self._write(member)
+        elif member.target in self._symlinks:
+            self._symlinks[member.path] = self._symlinks[member.target]
+        elif member.target != member.path:
+            os.link(f"{self._top}/{member.target}", self._vacated(member.path))
 
     def make_symlinks(self) -> None:
         # Every parent is a real folder by now, so a symlink in place of one fails here.
@@ -77,21 +77,21 @@ class _Writer:
             self.size += _BLOCK_BYTES
         check_limits(self._name, entries=len(self._folders))
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, member: Member) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
-            descriptor = os.open(f"{self._top}/{entry.path}", flags, _READ_AND_RUN)
+            descriptor = os.open(f"{self._top}/{member.path}", flags, _READ_AND_RUN)
         except FileExistsError:
-            descriptor = os.open(self._vacated(entry.path), flags, _READ_AND_RUN)
+            descriptor = os.open(self._vacated(member.path), flags, _READ_AND_RUN)
         try:
-            for chunk in entry.chunks():
+            for chunk in member.chunks():
                 while chunk:
                     chunk = chunk[os.write(descriptor, chunk) :]
             # Bytecode is valid only while its source keeps its time.
-            os.utime(descriptor, (entry.modified(),) * 2)
+            os.utime(descriptor, (member.modified(),) * 2)
         finally:
             os.close(descriptor)
-        self.size += entry.size + -entry.size % _BLOCK_BYTES
+        self.size += member.size + -member.size % _BLOCK_BYTES
 
     def _vacated(self, path: str) -> str:
         """A later entry replaces an earlier one of the same name."""

@@ -40,6 +40,7 @@ FAILOVER_SECONDS = 6.0
 _TRANSFER_SECONDS = 900
 # After a long job, the client's ticket may have run out.
 _IDLE_SECONDS = 600
+_READ_AHEAD_BYTES = 2**20
 _OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "obs", "oss", "cos", "cosn", "wasb", "wasbs", "abfs", "abfss"}
 _KNOWN_SCHEMES = {
     *_OBJECT_STORES,
@@ -109,7 +110,7 @@ class RemoteFiles(FileSystem):
         return [Status(*fields) for fields in self._call("children", path)]
 
     def open(self, path: str) -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(_Reader(self, path), 64 * 1024))
+        return cast(BinaryIO, io.BufferedReader(_Reader(self, path), _READ_AHEAD_BYTES))
 
     def create(self, path: str, chunks: Iterable[bytes], mode: int) -> None:
         """Starts again after an outage, unless `chunks` is an iterator that has been partly used."""
@@ -255,13 +256,12 @@ def _next_chunk(source: Any) -> bytes | None:
 
 
 class _Reader(io.RawIOBase):
-    """Reads further ahead the longer the reading stays sequential, as each call costs milliseconds."""
+    """After an outage it opens the file again, and goes on where it was."""
 
     def __init__(self, files: RemoteFiles, path: str) -> None:
         self._files, self._path = files, path
         self._session: Session | None = None
-        self._position = self._start = 0
-        self._window = memoryview(b"")
+        self._position = 0
         self._status = files.persist(self._open)
 
     def readable(self) -> bool:
@@ -278,18 +278,17 @@ class _Reader(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        if self._position >= self._status.size:
+        length = min(len(buffer), CHUNK_BYTES, self._status.size - self._position)
+        if length <= 0:
             return 0
-        offset = self._position - self._start
-        if not 0 <= offset < len(self._window):
-            ahead = 2 * len(self._window) if offset == len(self._window) else 0
-            length = min(max(len(buffer), ahead), 2 * CHUNK_BYTES, self._status.size - self._position)
-            self._window = memoryview(self._files.persist(lambda seconds: self._read(seconds, length)))
-            self._start, offset = self._position, 0
-        data = self._window[offset : offset + len(buffer)]
+        data = self._files.persist(lambda seconds: self._read(seconds, length))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def readall(self) -> bytes:
+        """The inherited one would make a call for each 8 KiB."""
+        return b"".join(iter(lambda: self.read(CHUNK_BYTES), b""))
 
     def close(self) -> None:
         self._end_session()

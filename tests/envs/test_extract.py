@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from airflow_pyspark_hetero.envs.extract import extract
-from airflow_pyspark_hetero.envs.inspect import entries
+from airflow_pyspark_hetero.envs.inspect import members
 from airflow_pyspark_hetero.errors import ArchiveError
 from tests.archives import MODIFIED, HardLink, Symlink, pack
 
@@ -107,7 +107,7 @@ def test_devices_and_setuid_bits_are_left_out(tmp_path):
 
 
 def test_a_zip_past_the_limit_is_refused_before_any_writing(tmp_path, monkeypatch):
-    monkeypatch.setattr(entries, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(members, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ArchiveError, match="unpacks to more than the limit"):
         extracted(pack(tmp_path / "a.zip", {"a": bytes(600), "b": bytes(600)}))
     assert not (tmp_path / "out").exists()

@@ -1,9 +1,9 @@
 """Examines environment archives without running or unpacking them."""
 
 from airflow_pyspark_hetero.envs.inspect.contents import CONTENTS_VERSION, Contents, Environment
-from airflow_pyspark_hetero.envs.inspect.entries import SUFFIXES, archive_suffix
+from airflow_pyspark_hetero.envs.inspect.environments import examine
 from airflow_pyspark_hetero.envs.inspect.findings import Findings, judge
-from airflow_pyspark_hetero.envs.inspect.survey import examine
+from airflow_pyspark_hetero.envs.inspect.members import SUFFIXES, archive_suffix
 
 __all__ = [
     "CONTENTS_VERSION",

@@ -10,7 +10,7 @@ from typing import Any
 from airflow_pyspark_hetero.envs.inspect.binaries import KNOWN_ARCHITECTURES
 
 # Raise it whenever examine() would give another result for the same archive.
-CONTENTS_VERSION = 1
+CONTENTS_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from posixpath import join
 
 from airflow_pyspark_hetero.envs.inspect.contents import Contents, Environment
-from airflow_pyspark_hetero.envs.inspect.entries import shown
+from airflow_pyspark_hetero.envs.inspect.members import shown
 from airflow_pyspark_hetero.errors import SettingsError
 
 Version = tuple[int, ...]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from airflow_pyspark_hetero.envs.inspect.entries import Entry, archive_suffix, damaged
-from airflow_pyspark_hetero.envs.inspect.tars import tar_entries
-from airflow_pyspark_hetero.envs.inspect.zips import zip_entries
+from airflow_pyspark_hetero.envs.inspect.members import Member, archive_suffix, damaged
+from airflow_pyspark_hetero.envs.inspect.tars import tar_members
+from airflow_pyspark_hetero.envs.inspect.zips import zip_members
 from airflow_pyspark_hetero.errors import ArchiveError
 
 _SAME_FORMAT = {".jar": ".zip", ".tgz": ".tar.gz"}
@@ -28,7 +28,7 @@ def is_zip(name: str) -> bool:
     return _format(name) == ".zip"
 
 
-def read_entries(file: BinaryIO, name: str) -> Iterator[Entry]:
+def read_members(file: BinaryIO, name: str) -> Iterator[Member]:
     """Every file, folder and link, within the limits. Devices and pipes are left out."""
     named = _format(name)
     file.seek(0)
@@ -40,9 +40,9 @@ def read_entries(file: BinaryIO, name: str) -> Iterator[Entry]:
         remedy = f"Rename it to end in {found}" if found.startswith(".") else "Pack it again as .tar.gz"
         raise ArchiveError(f"{name} is really a {found} file, and YARN unpacks by the name. {remedy}.")
     if named == ".zip":
-        return zip_entries(file, name)
+        return zip_members(file, name)
     file.seek(0)
-    return tar_entries(file, name, compressed=named == ".tar.gz")
+    return tar_members(file, name, compressed=named == ".tar.gz")
 
 
 def _format(name: str) -> str:

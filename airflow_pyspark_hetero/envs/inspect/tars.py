@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
-from airflow_pyspark_hetero.envs.inspect.entries import (
+from airflow_pyspark_hetero.envs.inspect.members import (
     CHUNK_BYTES,
-    Entry,
     Kind,
+    Member,
     check_limits,
     damaged,
     inner_path,
@@ -86,7 +86,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(f"a tar header cannot be read ({error})") from None
 
 
-def tar_entries(file: BinaryIO, name: str, *, compressed: bool) -> Iterator[Entry]:
+def tar_members(file: BinaryIO, name: str, *, compressed: bool) -> Iterator[Member]:
     source = igzip.open(file) if compressed else file  # type: ignore[no-untyped-call]
     stream = _Forward(source, name)
     count = total = 0
@@ -103,7 +103,7 @@ def tar_entries(file: BinaryIO, name: str, *, compressed: bool) -> Iterator[Entr
             path, kind = inner_path(member.name, name), _kind(member)
             if path and kind:
                 chunks = partial(_chunks, archive, stream, member)
-                yield Entry(
+                yield Member(
                     path, kind, member.size, partial(_modified, member), chunks, _target(member, name)
                 )
     except tarfile.TarError as error:

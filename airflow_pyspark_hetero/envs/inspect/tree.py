@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from airflow_pyspark_hetero.envs.inspect.binaries import Binary, describe
-from airflow_pyspark_hetero.envs.inspect.entries import Entry, Kind, damaged, shown
+from airflow_pyspark_hetero.envs.inspect.members import Kind, Member, damaged, shown
 from airflow_pyspark_hetero.errors import ArchiveError
 
 LIBRARY_NAME = re.compile(r"\.so(\.\d[\w.]*)?$")
@@ -31,7 +31,7 @@ _ZIP_CHUNKS_PER_BINARY = 48
 class File:
     size: int = 0
     zip_symlink: bool = False
-    unread: Entry | None = None  # a zip's members are read only when asked for
+    unread: Member | None = None  # a zip's members are read only when asked for
     text: bytes | None = None
     binary: Binary | None = None
 
@@ -46,7 +46,7 @@ class OutsideError(Exception):
 
 
 class Tree:
-    def __init__(self, entries: Iterable[Entry], name: str, *, read_later: bool, remote: bool) -> None:
+    def __init__(self, members: Iterable[Member], name: str, *, read_later: bool, remote: bool) -> None:
         self.top = Folder()
         self.remote = remote
         self.zip_symlinks: list[str] = []
@@ -54,8 +54,8 @@ class Tree:
         self._file_hashes: set[int] = set()  # far smaller than the paths
         self._zip_binaries: dict[tuple[int, int | None], Binary] = {}
         self._kept_bytes = 0
-        for entry in entries:
-            self._add(entry)
+        for member in members:
+            self._add(member)
 
     def follow(self, path: str) -> tuple[str, Folder | File | None]:
         """The path without symlinks, and what is there. Raises OutsideError."""
@@ -127,10 +127,10 @@ class Tree:
             file.binary = self._zip_binaries[key]
         return file.binary
 
-    def _add(self, entry: Entry) -> None:
-        path, kind = entry.path, entry.kind
+    def _add(self, member: Member) -> None:
+        path, kind = member.path, member.kind
         base = path.rpartition("/")[2]
-        if kind is Kind.HARD_LINK and hash(entry.target) not in self._file_hashes:
+        if kind is Kind.HARD_LINK and hash(member.target) not in self._file_hashes:
             raise damaged(self._name, f"{shown(path)} is a hard link to a file that does not come before it")
         if kind is not Kind.FOLDER:
             self._file_hashes.add(hash(path))
@@ -141,36 +141,36 @@ class Tree:
         if kind is Kind.FOLDER:
             return
         if kind is Kind.SYMLINK:
-            self._keep(len(entry.target))
-            self._place(path, entry.target)
+            self._keep(len(member.target))
+            self._place(path, member.target)
         elif kind is Kind.ZIP_SYMLINK:
             self._keep(len(path))
             self.zip_symlinks.append(path)
-            self._place(path, File(entry.size, zip_symlink=True, unread=entry))
+            self._place(path, File(member.size, zip_symlink=True, unread=member))
         elif not base.endswith((".py", ".pyc", ".h")) or base.startswith("os."):
-            self._add_file(entry, base)
+            self._add_file(member, base)
 
-    def _add_file(self, entry: Entry, base: str) -> None:
+    def _add_file(self, member: Member, base: str) -> None:
         is_binary = LIBRARY_NAME.search(base) or _PROGRAM.match(base)
-        is_text = not is_binary and _TEXT.search(f"/{entry.path}")
-        if not (is_binary or is_text or _NAME_ONLY.search(f"/{entry.path}")):
+        is_text = not is_binary and _TEXT.search(f"/{member.path}")
+        if not (is_binary or is_text or _NAME_ONLY.search(f"/{member.path}")):
             return
         node: Folder | File | str
-        if entry.kind is Kind.HARD_LINK:
-            parent, _, name = entry.target.rpartition("/")
+        if member.kind is Kind.HARD_LINK:
+            parent, _, name = member.target.rpartition("/")
             node = self._folder(parent).children.get(name) or File()
         elif self._read_later:
-            self._keep(2 * _NODE_BYTES + len(entry.path))
-            node = File(entry.size, unread=entry)
+            self._keep(2 * _NODE_BYTES + len(member.path))
+            node = File(member.size, unread=member)
         elif is_binary:
-            node = File(entry.size, binary=describe(entry.chunks()))
+            node = File(member.size, binary=describe(member.chunks()))
         else:
-            node = File(entry.size, text=self._read_text(entry) if is_text else None)
-        self._place(entry.path, node)
+            node = File(member.size, text=self._read_text(member) if is_text else None)
+        self._place(member.path, node)
 
-    def _read_text(self, entry: Entry) -> bytes:
+    def _read_text(self, member: Member) -> bytes:
         text = b""
-        for chunk in entry.chunks():
+        for chunk in member.chunks():
             text += chunk
             if len(text) >= _MAX_TEXT_BYTES:
                 break

@@ -62,10 +62,9 @@ def test_a_real_venv_is_refused(tmp_path, symlinks):
     assert "outside the archive" in fault
 
 
-def test_a_zip_symlink_that_python_does_not_need_is_a_note(tmp_path):
-    findings = judged(tmp_path, ".zip", x86_64=X86 | {"bin/2to3": Symlink("2to3-3.11")})
-    assert findings.faults == ()
-    assert "bin/2to3 is stored as a symlink" in findings.notes[0]
+def test_any_zip_symlink_is_a_fault_since_a_job_would_read_its_text(tmp_path):
+    (fault,) = judged(tmp_path, ".zip", x86_64=X86 | {"share/rates.csv": Symlink("rates-2024.csv")}).faults
+    assert "share/rates.csv is stored as a symlink" in fault
 
 
 def test_an_interpreter_that_tells_nothing_is_a_note(tmp_path):

@@ -12,10 +12,10 @@ from typing import BinaryIO
 from airflow_pyspark_hetero.envs.inspect import conda
 from airflow_pyspark_hetero.envs.inspect.binaries import LINUX, SCRIPT, UNKNOWN, Binary
 from airflow_pyspark_hetero.envs.inspect.contents import Contents, Environment
-from airflow_pyspark_hetero.envs.inspect.entries import shown
-from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_entries
+from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_members
 from airflow_pyspark_hetero.envs.inspect.libraries import Library, find_libraries, foreign, native
-from airflow_pyspark_hetero.envs.inspect.tree import LIBRARY_NAME, File, Folder, OutsideError, Tree
+from airflow_pyspark_hetero.envs.inspect.members import shown
+from airflow_pyspark_hetero.envs.inspect.tree import File, Folder, OutsideError, Tree
 from airflow_pyspark_hetero.errors import ArchiveError
 
 MAX_ENVIRONMENTS = 16
@@ -32,7 +32,7 @@ class _UnusableError(Exception):
 
 def examine(file: BinaryIO, name: str) -> Contents:
     """Raises ArchiveError if YARN could not unpack the archive. What is wrong inside it is for judge()."""
-    tree = Tree(read_entries(file, name), name, read_later=is_zip(name), remote=not _is_local(file))
+    tree = Tree(read_members(file, name), name, read_later=is_zip(name), remote=not _is_local(file))
     environments, unusable = [], {}
     for count, root in enumerate(_roots(tree), 1):
         if count > MAX_ENVIRONMENTS:
@@ -176,14 +176,13 @@ def _problems(
         others = f" (and {len(paths) - 1:,} more like it)" if len(paths) > 1 else ""
         return shown(join(root, paths[0])) + others
 
-    faults, notes = [], []
+    faults: list[str] = []
+    notes: list[str] = []
     inside = join(root, "")
-    links = sorted(path.removeprefix(inside) for path in tree.zip_symlinks if path.startswith(inside))
-    as_text = "is stored as a symlink, which YARN's unzip turns into a text file"
-    if loaded_links := [path for path in links if LIBRARY_NAME.search(path) or "/site-packages/" in path]:
-        faults.append(f"{first_of(loaded_links)} {as_text}. {_REZIP}")
-    elif links:
-        notes.append(f"{first_of(links)} {as_text}. That matters only if the job uses it. {_REZIP}")
+    if links := sorted(path.removeprefix(inside) for path in tree.zip_symlinks if path.startswith(inside)):
+        faults.append(
+            f"{first_of(links)} is stored as a symlink, which YARN's unzip turns into a text file. {_REZIP}"
+        )
     certain, possible = foreign(tree, root, libraries, architecture) if architecture else ([], [])
     for found, sentences, effect in ((certain, faults, "cannot"), (possible, notes, "may not")):
         if found:

@@ -1,4 +1,4 @@
-"""What the tar and zip readers share: file suffixes, one kind of entry, and the limits."""
+"""What the tar and zip readers share: file suffixes, one kind of member, and the limits."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Kind(enum.Enum):
     ZIP_SYMLINK = enum.auto()  # YARN unpacks it as a file that holds the target's name
 
 
-class Entry(NamedTuple):
+class Member(NamedTuple):
     path: str  # relative, with no empty, "." or ".." part
     kind: Kind
     size: int
