@@ -27,11 +27,12 @@ class Watched(io.BytesIO):
 
     def __init__(self, data, fail_after=None):
         super().__init__(data)
-        self.taken, self.fail_after = 0, fail_after
+        self.taken, self.starts, self.fail_after = 0, [], fail_after
 
     def read(self, size=-1):
         if self.fail_after is not None and self.taken >= self.fail_after:
             raise ConnectionResetError("lost")
+        self.starts.append(self.taken)
         data = super().read(size)
         self.taken += len(data)
         return data
@@ -140,11 +141,13 @@ def test_sparse_files_and_long_names_from_real_tar(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize("after", [0, 512, 900])
-def test_a_read_error_passes_through(tmp_path, suffix, after):
+def test_a_read_error_passes_through_wherever_it_comes(tmp_path, suffix):
     data = pack(tmp_path / f"a{suffix}", environment("x86_64", files={"noise": NOISE})).read_bytes()
-    with pytest.raises(ConnectionResetError, match="lost"):
-        examine(Watched(data, fail_after=after), f"a{suffix}")
+    examine(whole := Watched(data), f"a{suffix}")
+    assert len(whole.starts) > 2
+    for start in whole.starts:
+        with pytest.raises(ConnectionResetError, match="lost"):
+            examine(Watched(data, fail_after=start), f"a{suffix}")
 
 
 def test_a_tar_is_read_once_and_a_zip_hardly(tmp_path):
