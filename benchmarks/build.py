@@ -110,33 +110,18 @@ def measure(packages: Sequence[str], zips: list[Path], folder: Path, samples: Sa
 
 def table_rows(name: str, samples: Samples) -> Iterator[str]:
     median = {key: statistics.median(values) for key, values in samples.items()}
-
-    def row(measure: str, ours: str, other: str, ratio: str, target: str, met: bool | None) -> str:
-        verdict = {True: "yes", False: "**no**", None: ""}[met]
-        return f"| {name} | {measure} | {ours} | {other} | {ratio} | {target} | {verdict} |"
-
-    def faster(measure: str, key: str, side: str, label: str, target: int) -> str:
-        ours, other = median[f"ours {key}"], median[f"{side} {key}"]
-        cells = f"{ours:.1f} s", f"{label} {other:.1f} s", f"{other / ours:.1f}x faster"
-        return row(measure, *cells, f"{target}x", other / ours >= target)
-
-    def smaller(measure: str, key: str, unit: str, side: str, label: str, target: float | None) -> str:
-        ours, other = median[f"ours {key}"], median[f"{side} {key}"]
-        cells = f"{ours:,.0f}{unit}", f"{label} {other:,.0f}{unit}", f"{ours / other:.2f}"
-        return row(measure, *cells, str(target or ""), target and ours / other <= target)
-
-    yield faster("Requirements to archives", "build", "peer", "conda-pack", 2)
-    yield smaller("Download", "bytes", " MB", "peer", "conda-pack", 0.6)
-    yield smaller("Download", "bytes", " MB", "zip", "zip", 0.3)
-    yield faster("Unpack", "unpack", "peer", "conda-pack", 2)
-    yield faster("Unpack", "unpack", "zip", "zip", 4)
-    yield smaller("Entries", "entries", "", "peer", "conda-pack", None)
-    unchanged, added, full = median["unchanged"], median["added"], median["ours build"]
-    yield row("Unchanged inputs", f"{unchanged:.2f} s", "", "", "0.5 s", unchanged <= 0.5)
-    cells = f"{added:.1f} s", f"full build {full:.1f} s", f"{added / full:.2f}"
-    yield row("One small package added", *cells, "0.5", added / full <= 0.5)
-    memory = max(samples["memory"])
-    yield row("Peak memory", f"{memory:.0f} MB", "", "", "500 MB", memory < 500)
+    for measure, key, form in (
+        ("Requirements to archives", "build", "{:.1f} s"),
+        ("Download", "bytes", "{:,.0f} MB"),
+        ("Unpacking", "unpack", "{:.1f} s"),
+        ("Files and folders", "entries", "{:,.0f}"),
+    ):
+        values = [median.get(f"{side} {key}") for side in ("ours", "peer", "zip")]
+        cells = ["" if value is None else form.format(value) for value in values]
+        yield f"| {name} | {measure} | {' | '.join(cells)} |"
+    yield f"| {name} | Unchanged inputs | {median['unchanged']:.2f} s | | |"
+    yield f"| {name} | One small package added | {median['added']:.1f} s | | |"
+    yield f"| {name} | Peak memory | {max(samples['memory']):.0f} MB | | |"
 
 
 def main() -> None:
@@ -148,7 +133,7 @@ def main() -> None:
         parser.error(f"install {' and '.join(missing)} first")
     cores = len(os.sched_getaffinity(0))
     print(f"{platform.machine()}, {cores} cores, Python {peers.PYTHON}, median of {options.repeats}\n")
-    print("| Set | Measure | Ours | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|---|")
+    print("| Set | Measure | This builder | conda-pack | zip -r |\n|---|---|---|---|---|")
     # Deleted only at the end: a file system is slow to create files just after deleting many.
     with tempfile.TemporaryDirectory(dir=cache_folder("benchmarks")) as top:
         for name in options.sets:

@@ -11,6 +11,10 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column, Table
+
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
 from airflow_pyspark_hetero.envs.build import Progress, Report, read_request
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
@@ -78,9 +82,6 @@ def _progress_bars() -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich import progress as bars
-    from rich.console import Console
-
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn()
     with bars.Progress(*columns, console=Console(stderr=True)) as display:
 
@@ -108,9 +109,6 @@ def _show_sizes(report: Report) -> None:
         f"in {report.entries:,} entries unpacked."
     )
     if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.table import Column, Table
-
         table = Table("Largest packages", "Version", Column("Download", justify="right"))
         for name, size in islice(report.package_bytes.items(), _LARGEST_SHOWN):
             versions = {packages[name] for packages in report.packages.values() if name in packages}

@@ -11,7 +11,7 @@ Solution = TypeVar("Solution")
 Versions = Mapping[str, Mapping[str, Any]]
 """Architecture, then package name, to a version that can be ordered."""
 
-WAYS_OUT = (
+REMEDIES = (
     "Choose another version of the package, set a higher `glibc` if every node has it, "
     "or build for fewer architectures."
 )
@@ -21,7 +21,7 @@ class UnsolvableError(BuildError):
     """No versions fit, as opposed to an index that cannot be reached."""
 
 
-def agree(
+def align_versions(
     solve: Callable[[Mapping[str, Any]], Solution], versions: Callable[[Solution], Versions], first: Solution
 ) -> tuple[Solution, list[str]]:
     """Cap each differing package at its lowest version and solve again, until nothing can be lowered.
@@ -46,7 +46,7 @@ def agree(
     return solution, list(differing)
 
 
-def disagreement(names: list[str], versions: Versions) -> BuildError:
+def disagreement_error(names: list[str], versions: Versions) -> BuildError:
     found = (
         f"{name} resolves to "
         + " and ".join(
@@ -54,7 +54,7 @@ def disagreement(names: list[str], versions: Versions) -> BuildError:
         )
         for name in names
     )
-    return BuildError(f"No one version fits every architecture: {'; '.join(found)}. {WAYS_OUT}")
+    return BuildError(f"No one version fits every architecture: {'; '.join(found)}. {REMEDIES}")
 
 
 def _lowest_of_differing(versions: Versions) -> dict[str, Any]:

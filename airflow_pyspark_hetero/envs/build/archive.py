@@ -1,35 +1,36 @@
-"""Writes a listing as one reproducible .tar.gz, joined from pieces that are compressed apart and cached."""
+"""Writes a listing as one reproducible .tar.gz, joined from pieces that are compressed apart and cached.
+
+No gzip library joins pieces into one member. Without them, adding one package to an environment would
+take four times as long.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import posixpath
 import struct
 import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from zlib_ng import zlib_ng
 
 from airflow_pyspark_hetero.envs.build.bytecode import compile_sources
-from airflow_pyspark_hetero.envs.build.entries import Entry, Listing, folders_of
+from airflow_pyspark_hetero.envs.build.listing import ListedFile, Listing, folders_of
 from airflow_pyspark_hetero.envs.build.report import Progress
-from airflow_pyspark_hetero.envs.build.request import BUILDER_FORMAT
 from airflow_pyspark_hetero.envs.build.workspace import Workspace
 from airflow_pyspark_hetero.errors import BuildError
 
-MAX_THREADS = 8
+_MAX_THREADS = 8
+_PIECE_FORMAT = 2  # raise this when the same files should give other bytes
 _LEVEL = 5
 _TIME = 946684800  # fixed, and late enough for a job to put the files in a zip
 _PIECE_WORK = 16 << 20
 _COMPILE_WORK = 12  # compiling a byte takes about as long as compressing this many
-# Sharing small files between packages would tie each package's cached pieces to all the others.
-_SHARED_BETWEEN_PACKAGES = 64 << 10
 _BLOCK = 1 << 20
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\x03"
 _LAST_DEFLATE_BLOCK = b"\x03\0"
@@ -40,7 +41,7 @@ _CHECK = struct.Struct("<I")
 @dataclass(frozen=True, slots=True)
 class _Member:
     name: str
-    entry: Entry | None = None
+    entry: ListedFile | None = None
     """None for a folder."""
     same_as: str = ""
 
@@ -71,26 +72,21 @@ class Packer:
     python_version: str
 
     def write(self, listing: Listing, output: Path, progress: Progress) -> Totals:
-        pieces = _plan(listing)
+        pieces = _plan_pieces(listing)
         step, done, work = "Compiling and compressing", 0, sum(piece.work for piece in pieces)
         progress(step, done, work)
-        pool = ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0))))
-        try:
-            largest_first = sorted(pieces, key=lambda piece: -piece.work)
-            jobs = {pool.submit(self._cached, piece): piece for piece in largest_first}
-            files = {}
-            for job in as_completed(jobs):
-                files[id(jobs[job])] = job.result()
-                progress(step, done := done + jobs[job].work, work)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        files = []
+        with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
+            for piece, file in zip(pieces, pool.map(self._compress_piece, pieces), strict=True):
+                files.append((piece.owner, file))
+                progress(step, done := done + piece.work, work)
         output.parent.mkdir(parents=True, exist_ok=True)
-        return _join([(piece.owner, files[id(piece)]) for piece in pieces], output)
+        return _join_pieces(files, output)
 
-    def _cached(self, piece: _Piece) -> Path:
+    def _compress_piece(self, piece: _Piece) -> Path:
         """A file of deflate blocks, then `_SUMMARY`, then a checksum of both."""
         recipe = [member.identity() for member in piece.members]
-        tools = (BUILDER_FORMAT, _LEVEL, zlib_ng.ZLIBNG_VERSION, self.python_version, piece.ends_archive)
+        tools = (_PIECE_FORMAT, _LEVEL, zlib_ng.ZLIBNG_VERSION, self.python_version, piece.ends_archive)
         path = self.workspace.pieces / hashlib.sha256(ascii([tools, recipe]).encode()).hexdigest()
         if _is_whole(path):
             os.utime(path)
@@ -99,7 +95,7 @@ class Packer:
         check = checksum = length = 0
         totals = Totals()
         with tempfile.NamedTemporaryFile(dir=self.workspace.scratch, delete=False) as file:
-            for block in self._tar_blocks(piece, totals):
+            for block in self._generate_tar(piece, totals):
                 checksum, length = zlib_ng.crc32(block, checksum), length + len(block)
                 file.write(packed := compressor.compress(block))
                 check = zlib_ng.crc32(packed, check)
@@ -110,7 +106,7 @@ class Packer:
         os.replace(file.name, path)
         return path
 
-    def _tar_blocks(self, piece: _Piece, totals: Totals) -> Iterator[bytes]:
+    def _generate_tar(self, piece: _Piece, totals: Totals) -> Iterator[bytes]:
         sources = {
             each.entry.digest: (each.entry.bytecode_of, each.entry.read())
             for each in piece.members
@@ -147,7 +143,7 @@ class Packer:
             yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _plan(listing: Listing) -> list[_Piece]:
+def _plan_pieces(listing: Listing) -> list[_Piece]:
     """Top-level files and folders, then each package with its architectures side by side, then links."""
     start = [_Member(name, entry) for name, entry in listing.items() if "/" not in name]
     pieces = [_Piece("", start + [_Member(folder) for folder in sorted(folders_of(listing))], work=1)]
@@ -156,28 +152,19 @@ def _plan(listing: Listing) -> list[_Piece]:
         for name, entry in listing.items()
         if "/" in name and not entry.link
     )
-    first_copies: dict[tuple[object, ...], str] = {}
+    first_copies: dict[tuple[str, str, str, bool], str] = {}
     previous = None
     for owner, _, path, name in files:
         entry = listing[name]
         # Copies of one path stay in one piece, which alone learns whether that source compiles.
         if owner != pieces[-1].owner or (pieces[-1].work > _PIECE_WORK and path != previous):
             pieces.append(_Piece(owner))
-        first = first_copies.setdefault(_sameness(path, entry), name)
+        first = first_copies.setdefault((owner, path, entry.digest, entry.executable), name)
         pieces[-1].members.append(_Member(name, entry, "" if first == name else first))
         pieces[-1].work += 1 + (first == name) * entry.size * (_COMPILE_WORK if entry.bytecode_of else 1)
         previous = path
     links = [_Member(name, entry) for name, entry in sorted(listing.items()) if entry.link]
     return [*pieces, _Piece("", links, work=1, ends_archive=True)]
-
-
-def _sameness(path: str, entry: Entry) -> tuple[object, ...]:
-    if entry.bytecode_of:
-        return entry.digest, entry.owner
-    # The loader takes hard links for one library, so two extension modules would share their state.
-    if not entry.size or (entry.cpu and not posixpath.basename(path).startswith("lib")):
-        return entry.digest, entry.executable, entry.owner, path
-    return entry.digest, entry.executable, entry.size >= _SHARED_BETWEEN_PACKAGES or entry.owner
 
 
 def _is_whole(path: Path) -> bool:
@@ -191,7 +178,7 @@ def _is_whole(path: Path) -> bool:
     return check == zlib_ng.crc32(_CHECK.pack(0))  # any data followed by its own CRC gives this one value
 
 
-def _join(pieces: list[tuple[str, Path]], output: Path) -> Totals:
+def _join_pieces(pieces: list[tuple[str, Path]], output: Path) -> Totals:
     """One gzip member, since some readers stop after the first."""
     totals, checksum, length = Totals(), 0, 0
     with output.open("xb") as archive:

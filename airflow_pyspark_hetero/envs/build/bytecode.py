@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from airflow_pyspark_hetero.envs.build.entries import Listing, is_test_module
+from airflow_pyspark_hetero.envs.build.listing import Listing
 from airflow_pyspark_hetero.errors import BuildError
 
 _MARSHAL_VERSION = 2  # one that every Python reads alike
@@ -35,7 +35,9 @@ def add_bytecode(listing: Listing, python_minor: str) -> None:
     for path, entry in list(listing.items()):
         folder, _, name = path.rpartition("/")
         is_module = name.endswith(".py") and path.startswith(f"lib/python{python_minor}/")
-        if is_module and not entry.link and not is_test_module(path):  # those import fine from source
+        # Test modules import fine from source. Compiling pandas' and SciPy's makes a build a third longer.
+        is_test = "/tests/" in path and name.startswith(("test_", "conftest."))
+        if is_module and not entry.link and not is_test:
             listing[f"{folder}/__pycache__/{name[:-3]}.{tag}.pyc"] = replace(
                 entry, bytecode_of=path, digest=f"{entry.digest} compiled as {path}", executable=False
             )

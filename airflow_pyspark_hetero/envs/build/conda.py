@@ -17,11 +17,11 @@ import rattler
 from rattler import exceptions
 
 from airflow_pyspark_hetero.envs.build.agreement import (
-    WAYS_OUT,
+    REMEDIES,
     UnsolvableError,
     Versions,
-    agree,
-    disagreement,
+    align_versions,
+    disagreement_error,
 )
 from airflow_pyspark_hetero.envs.build.environment_file import CondaSpec, channel_alias
 from airflow_pyspark_hetero.envs.build.relocation import PLACEHOLDER_PREFIX
@@ -39,7 +39,7 @@ _RATTLER_ERRORS = tuple(
 )
 _MIRROR_ADVICE = "Check the network, the channels' names and the mirror settings."
 _POST_LINK = "-post-link.sh"
-# One of SQLite's two builds pulls in 40 MB of Unicode tables that Python does not use.
+# One of SQLite's two builds pulls in Unicode tables that Python does not use: 17 MB on a download of 42.
 _WITHOUT_ICU = "icu <0a0"
 
 
@@ -80,9 +80,9 @@ class Conda:
             limits = [*limits, *(f"{name} <={cap}" for name, cap in caps.items())]
             return self._solve(self._request.architectures, wanted, limits)
 
-        solution, differing = agree(lambda caps: solve([], caps), visible_to_jobs, solve([], {}))
+        solution, differing = align_versions(lambda caps: solve([], caps), visible_to_jobs, solve([], {}))
         if differing:
-            raise disagreement(differing, visible_to_jobs(solution))
+            raise disagreement_error(differing, visible_to_jobs(solution))
 
         # What follows may change the C libraries underneath, never the versions just agreed.
         limits = [
@@ -94,7 +94,7 @@ class Conda:
             with suppress(UnsolvableError):
                 solution = solve([*limits, _WITHOUT_ICU], {})
                 limits.append(_WITHOUT_ICU)
-        solution, differing = agree(
+        solution, differing = align_versions(
             lambda caps: solve(limits, caps),
             lambda found: {arch: _versions(records) for arch, records in found.items()},
             solution,
@@ -114,17 +114,10 @@ class Conda:
 
     def install(self, solution: Solution) -> dict[str, Path]:
         """Each architecture's folder in the cache. Callers only read it."""
-
-        async def install_all() -> list[Path]:
-            return await _all([self._install(arch, records) for arch, records in solution.items()])
-
-        return dict(zip(solution, asyncio.run(install_all()), strict=True))
+        return asyncio.run(_gather({arch: self._install(arch, each) for arch, each in solution.items()}))
 
     def _solve(self, architectures: Sequence[str], specs: list[Any], limits: Sequence[str]) -> Solution:
-        async def solve_all() -> list[Records]:
-            return await _all([self._solve_one(arch, specs, limits) for arch in architectures])
-
-        return dict(zip(architectures, asyncio.run(solve_all()), strict=True))
+        return asyncio.run(_gather({arch: self._solve_one(arch, specs, limits) for arch in architectures}))
 
     async def _solve_one(self, architecture: str, specs: list[Any], limits: Sequence[str]) -> Records:
         system = {"__glibc": self._request.glibc, "__linux": "3.10", "__unix": "0"}
@@ -146,7 +139,7 @@ class Conda:
             problem = (
                 f"The conda packages cannot be resolved for {architecture} with glibc {self._request.glibc}"
             )
-            raise UnsolvableError(str(self._error(problem, error, WAYS_OUT))) from None
+            raise UnsolvableError(str(self._error(problem, error, REMEDIES))) from None
         except _RATTLER_ERRORS as error:
             raise self._error("Cannot read the conda channels", error, _MIRROR_ADVICE) from None
 
@@ -210,8 +203,8 @@ def _match_spec(spec: CondaSpec, config: rattler.ChannelConfig) -> rattler.Match
     return rattler.MatchSpec(str(replace(spec, channel=channel)))
 
 
-async def _all(jobs: list[Coroutine[Any, Any, Result]]) -> list[Result]:
+async def _gather(jobs: dict[str, Coroutine[Any, Any, Result]]) -> dict[str, Result]:
     """Lets every job end before it raises, since rattler's threads outlive a cancelled one."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    await asyncio.gather(*tasks, return_exceptions=True)
-    return [task.result() for task in tasks]
+    tasks = {name: asyncio.ensure_future(job) for name, job in jobs.items()}
+    await asyncio.gather(*tasks.values(), return_exceptions=True)
+    return {name: task.result() for name, task in tasks.items()}

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from airflow_pyspark_hetero.envs.build.requirements_file import MAX_LINES, Reader, read_text
+from airflow_pyspark_hetero.envs.build.requirements_file import MAX_LINES, RequirementsReader, read_text
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.secrets import secrets_in
 
@@ -40,7 +40,7 @@ class CondaInput:
     """Packages that the job can use without their install scripts."""
 
 
-def read_environment_file(path: Path, pip: Reader) -> CondaInput:
+def read_environment_file(path: Path, pip: RequirementsReader) -> CondaInput:
     """The `pip:` section goes to `pip`."""
     try:
         return _read(_sections(path), path, pip)
@@ -69,24 +69,24 @@ def _sections(path: Path) -> dict[str, Any]:
     return sections
 
 
-def _read(sections: dict[str, Any], path: Path, pip: Reader) -> CondaInput:
+def _read(sections: dict[str, Any], path: Path, pip: RequirementsReader) -> CondaInput:
     specs = set()
-    for item in _listed(sections, "dependencies"):
+    for item in _list_under(sections, "dependencies"):
         if isinstance(item, dict) and list(item) == ["pip"]:
-            pip.add_text("\n".join(_texts(item, "pip")), path)
+            pip.add_text("\n".join(_texts_under(item, "pip")), path)
         elif not isinstance(item, str):
             raise ValueError("`dependencies:` holds package names and at most a `pip:` list.")
         elif spec := _SPEC.fullmatch(item.strip()):
             specs.add(CondaSpec(spec[2].lower(), _version(spec[3] or ""), _channel(spec[1] or "", pip)))
         else:
             raise ValueError(f"{item!r} is not a conda package. Write it like numpy=1.26.")
-    listed = [_channel(channel, pip) for channel in _texts(sections, "channels")]
+    listed = [_channel(channel, pip) for channel in _texts_under(sections, "channels")]
     channels = [*listed, DEFAULT_CHANNEL, *sorted(spec.channel for spec in specs)]
     return CondaInput(
         channels=tuple(dict.fromkeys(filter(None, channels))),
         specs=tuple(sorted(specs, key=str)),
         variables=_variables(sections),
-        skip_post_link=tuple(name.lower() for name in _texts(sections, "skip_post_link")),
+        skip_post_link=tuple(name.lower() for name in _texts_under(sections, "skip_post_link")),
     )
 
 
@@ -94,20 +94,20 @@ def _version(text: str) -> str:
     return re.sub(r"(?<=[=<>,|]) ", "", " ".join(text.split()))
 
 
-def _channel(name: str, pip: Reader) -> str:
+def _channel(name: str, pip: RequirementsReader) -> str:
     """conda-forge stands in for `defaults`, whose packages do not mix with its Python."""
     return "" if name.lower() in ("defaults", "nodefaults") else pip.expand(name.strip())
 
 
-def _listed(mapping: dict[str, Any], key: str) -> list[Any]:
+def _list_under(mapping: dict[str, Any], key: str) -> list[Any]:
     items = mapping.get(key) or []
     if not isinstance(items, list) or len(items) > MAX_LINES:
         raise ValueError(f"`{key}:` must be a list of at most {MAX_LINES:,} lines that start with '- '.")
     return [item for item in items if item]
 
 
-def _texts(mapping: dict[str, Any], key: str) -> list[str]:
-    items = _listed(mapping, key)
+def _texts_under(mapping: dict[str, Any], key: str) -> list[str]:
+    items = _list_under(mapping, key)
     if not all(isinstance(item, str) for item in items):
         raise ValueError(f"each item under `{key}:` must be text. Quote any that holds ': '.")
     return items

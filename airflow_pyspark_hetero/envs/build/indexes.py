@@ -16,7 +16,7 @@ import tomli
 from airflow_pyspark_hetero.digests import digest_of_files
 from airflow_pyspark_hetero.envs.build.key_text import without_credentials
 from airflow_pyspark_hetero.envs.build.local_sources import linked_files
-from airflow_pyspark_hetero.envs.build.requirements_file import Line, local_path
+from airflow_pyspark_hetero.envs.build.requirements_file import PipLine, local_path
 from airflow_pyspark_hetero.errors import SettingsError
 
 SYSTEM_SETTINGS = Path("/etc")
@@ -31,7 +31,7 @@ UV_SOURCE_VARIABLES = {
 _SOURCES = set(UV_SOURCE_VARIABLES.values())
 _TRUE = ("1", "y", "yes", "t", "true", "on")
 # uv's other settings that decide which files are installed.
-_CHOOSING = (
+_RESOLVER_SETTINGS = (
     *("index-strategy", "resolution", "prerelease", "fork-strategy", "exclude-newer", "torch-backend"),
     *("exclude-newer-package", "no-binary", "only-binary", "no-build", "config-settings", "build-constraint"),
 )
@@ -39,7 +39,6 @@ _PIP_TO_UV_VARIABLES = {
     "cert": ("SSL_CERT_FILE",),
     "client-cert": ("SSL_CLIENT_CERT",),
     "proxy": ("HTTP_PROXY", "HTTPS_PROXY"),
-    "trusted-host": ("UV_INSECURE_HOST",),
 }
 
 
@@ -52,17 +51,18 @@ class Indexes:
     """What these add to a key. Empty on a worker that has no such settings."""
 
 
-def read_indexes(options: Sequence[Line]) -> Indexes:
+def read_indexes(options: Sequence[PipLine]) -> Indexes:
     def given(option: str) -> list[str]:
         return [line.text().partition(" ")[2] for line in options if line.name == option]
 
-    settings, variables = _uv_settings(), {}
+    settings, variables = _read_uv_settings(), {}
     if not (_indexes_in(settings) or settings.get("no-index")):
-        pip = _pip_settings()
+        pip = _read_pip_settings()
         variables = {to: pip[name] for name in pip for to in _PIP_TO_UV_VARIABLES.get(name, ())}
         if pip.get("keyring-provider") == "subprocess":
             settings.setdefault("keyring-provider", "subprocess")
-        settings["find-links"] = [*settings.get("find-links", []), *pip.get("find-links", "").split()]
+        for name, in_uv in (("find-links", "find-links"), ("trusted-host", "allow-insecure-host")):
+            settings[in_uv] = [*settings.get(in_uv, []), *pip.get(name, "").split()]
         if not given("--index-url") and not given("--no-index"):  # as in pip, these replace every index
             settings |= {"index-url": pip.get("index-url")}
             settings["extra-index-url"] = pip.get("extra-index-url", "").split()
@@ -73,7 +73,7 @@ def read_indexes(options: Sequence[Line]) -> Indexes:
     workers_links = dict(filter(None, map(_links_and_identity, settings.get("find-links", []))))
     identity = [_index_identity(index) for index in workers_indexes]
     identity += [*workers_links.values(), *["no-index"] * bool(settings.get("no-index"))]
-    for name in _CHOOSING:
+    for name in _RESOLVER_SETTINGS:
         in_file = settings.get("pip", {}).get(name) or settings.get(name)
         if value := os.environ.get(f"UV_{name.upper().replace('-', '_')}") or in_file:
             identity.append(f"{name} {value}")
@@ -90,6 +90,7 @@ def read_indexes(options: Sequence[Line]) -> Indexes:
     mains = [{"url": url, "default": True} for url in reversed(given("--index-url"))]
     indexes += [index for index in mains + workers_indexes if index.get("default")][:1]
     settings = {name: value for name, value in settings.items() if name not in _SOURCES}
+    settings["allow-insecure-host"] = [*settings.get("allow-insecure-host", []), *given("--trusted-host")]
     return Indexes(settings | {"index": indexes, "find-links": links}, variables, tuple(identity))
 
 
@@ -119,7 +120,7 @@ def _links_and_identity(location: str) -> tuple[str, str] | None:
     return (path.as_uri(), identity) if files else None
 
 
-def _uv_settings() -> dict[str, Any]:
+def _read_uv_settings() -> dict[str, Any]:
     system = [folder / "uv/uv.toml" for folder in (*_system_folders(), SYSTEM_SETTINGS)]
     files = [*[path for path in system if path.is_file()][:1], _user_folder() / "uv/uv.toml"]
     if named := os.environ.get("UV_CONFIG_FILE"):
@@ -148,7 +149,7 @@ def _uv_settings() -> dict[str, Any]:
     return settings
 
 
-def _pip_settings() -> dict[str, str]:
+def _read_pip_settings() -> dict[str, str]:
     """From the places that pip reads, each of which overrides those before it."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     files = [*(folder / "pip/pip.conf" for folder in _system_folders()), SYSTEM_SETTINGS / "pip.conf"]

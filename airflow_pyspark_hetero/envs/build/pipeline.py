@@ -8,14 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.build import entries, trimming
+from airflow_pyspark_hetero.envs.build import trimming
 from airflow_pyspark_hetero.envs.build.archive import Packer
 from airflow_pyspark_hetero.envs.build.bytecode import add_bytecode
 from airflow_pyspark_hetero.envs.build.conda import Conda, package_versions
+from airflow_pyspark_hetero.envs.build.listing import (
+    Listing,
+    file_holding,
+    list_conda_prefix,
+    list_wheel_prefix,
+    restate_records,
+)
 from airflow_pyspark_hetero.envs.build.relocation import relocate
 from airflow_pyspark_hetero.envs.build.report import Progress, Report
 from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, Request
-from airflow_pyspark_hetero.envs.build.sharing import merge
 from airflow_pyspark_hetero.envs.build.uv import Uv
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
@@ -43,15 +49,13 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
         prefixes = conda.install(records)
         python = prefixes[host] / "bin/python3"
         uv = Uv(request, workspace, python, python_version)
-        with ThreadPoolExecutor(1) as pool:
-            # These files are read while uv waits for the index.
-            bases = {arch: pool.submit(_conda_listing, request, prefixes[arch]) for arch in targets}
-            wheel_prefixes = _install_wheels(uv, prefixes, progress, refresh)
+        wheel_prefixes = _install_wheels(uv, prefixes, progress, refresh)
 
-        listings = {arch: bases[arch].result() for arch in targets}
+        listing: Listing = {}
         for done, arch in enumerate(targets):
             progress("Choosing files", done, len(targets))
-            versions = _complete(listings[arch], request, arch, wheel_prefixes.get(arch, []))
+            files, versions = _list_environment(request, arch, prefixes[arch], wheel_prefixes.get(arch, []))
+            listing |= {f"{arch}/{path}": file for path, file in files.items()}
             packages[arch] = dict(sorted((packages[arch] | versions).items()))
         manifest = {
             "format": MANIFEST_FORMAT,
@@ -59,7 +63,7 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
             "glibc": request.glibc,
             "environments": {arch: {"packages": packages[arch]} for arch in targets},
         }
-        listing = merge(listings) | {MANIFEST: entries.written("", json.dumps(manifest, indent=1).encode())}
+        listing[MANIFEST] = file_holding("", json.dumps(manifest, indent=1).encode())
         totals = Packer(workspace, python, python_version).write(listing, output, progress)
     return Report(
         output=output,
@@ -86,27 +90,23 @@ def _install_wheels(
         return dict(zip(solution, pool.map(wheels.install, solution, solution.values()), strict=True))
 
 
-def _conda_listing(request: Request, prefix: Path) -> entries.Listing:
-    listing, with_prefix = entries.list_conda_prefix(prefix)
+def _list_environment(
+    request: Request, architecture: str, conda_prefix: Path, wheel_prefixes: list[Path]
+) -> tuple[Listing, dict[str, str]]:
+    """The files, ready for packing, and the wheels' versions."""
+    listing, with_prefix = list_conda_prefix(conda_prefix)
     trimming.trim_conda(listing, {spec.name for spec in request.conda.specs})
     relocate(listing, with_prefix, request.conda.variables)
-    entries.examine_all(listing)
-    return listing
-
-
-def _complete(
-    listing: entries.Listing, request: Request, architecture: str, wheel_prefixes: list[Path]
-) -> dict[str, str]:
-    """Adds the wheels to `listing` and readies it for packing. Returns their versions."""
     versions: dict[str, str] = {}
     for prefix in wheel_prefixes:
-        files, found = entries.list_wheel_prefix(prefix, request.mask)
+        files, found = list_wheel_prefix(prefix, request.mask)
         relocate(files, set(), [])
         listing |= files
         versions |= found
-    entries.examine_all(listing)
+    for file in listing.values():
+        file.read_digest_and_cpu()
     trimming.drop_foreign_binaries(listing, architecture)
     trimming.drop_broken_links(listing)
-    entries.restate_records(listing)
+    restate_records(listing)
     add_bytecode(listing, request.python_minor)
-    return versions
+    return listing, versions

@@ -79,7 +79,7 @@ def serve() -> None:
             aside.replace(output)
             messages.put(report)
         except BaseException as error:
-            messages.put(_explained(error, request, output))
+            messages.put(_explain(error, request, output))
 
     def send() -> None:
         while True:
@@ -92,7 +92,7 @@ def serve() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _explained(error: BaseException, request: Request, output: Path) -> HeteroPySparkError:
+def _explain(error: BaseException, request: Request, output: Path) -> HeteroPySparkError:
     if isinstance(error, HeteroPySparkError):
         return error
     if isinstance(error, ModuleNotFoundError):

@@ -8,8 +8,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from airflow_pyspark_hetero.envs.build.entries import Entry, Listing, written
 from airflow_pyspark_hetero.envs.build.environment_file import VARIABLE_NAME
+from airflow_pyspark_hetero.envs.build.listing import ListedFile, Listing, file_holding
 
 # What conda packages are told their prefix is. Only root could put files there for them to find.
 PLACEHOLDER_PREFIX = "/nonexistent/pyspark-hetero"
@@ -73,7 +73,7 @@ def relocate(listing: Listing, with_prefix: set[str], variables: Iterable[tuple[
     ]
     if lines:
         # Named to sort first: conda sets variables before it runs the packages' scripts.
-        listing[f"{_ACTIVATION}000-variables.sh"] = written(
+        listing[f"{_ACTIVATION}000-variables.sh"] = file_holding(
             "python", with_prefix_variable("".join(lines).encode())
         )
 
@@ -88,7 +88,7 @@ def with_prefix_variable(script: bytes) -> bytes:
     return _SHELL_TOKEN.sub(replaced, script)
 
 
-def _relocate_script(path: str, entry: Entry) -> None:
+def _relocate_script(path: str, entry: ListedFile) -> None:
     script = entry.read()
     if shebang := _PYTHON_SHEBANG.match(script):
         python = posixpath.relpath("/bin/python3", posixpath.dirname(f"/{path}")).encode()

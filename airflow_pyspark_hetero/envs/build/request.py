@@ -21,7 +21,12 @@ from airflow_pyspark_hetero.envs.build.environment_file import (
 )
 from airflow_pyspark_hetero.envs.build.indexes import Indexes, read_indexes
 from airflow_pyspark_hetero.envs.build.key_text import channel_without_credentials, without_credentials
-from airflow_pyspark_hetero.envs.build.requirements_file import MAX_TEXT_BYTES, Line, PipInput, Reader
+from airflow_pyspark_hetero.envs.build.requirements_file import (
+    MAX_TEXT_BYTES,
+    PipInput,
+    PipLine,
+    RequirementsReader,
+)
 from airflow_pyspark_hetero.errors import SettingsError
 
 # Raise this when the same inputs should give other bytes. It is part of every key.
@@ -79,21 +84,23 @@ def read_request(
     architectures: Sequence[str] = DEFAULT_ARCHITECTURES,
 ) -> Request:
     """`requirements` is a list of lines, or the path of a requirements.txt or environment.yml."""
-    reader, conda = Reader(), CondaInput()
+    reader, conda = RequirementsReader(), CondaInput()
     if not isinstance(requirements, str | Path):
-        reader.add_text(_joined(requirements), None)
+        reader.add_text(_join_lines(requirements), None)
     elif Path(requirements).suffix.lower() in (".yml", ".yaml"):
         conda = read_environment_file(Path(requirements), reader)
     else:
         reader.add_file(Path(requirements))
     found = reader.found
-    pip = replace(found, requirements=_ordered(found.requirements), constraints=_ordered(found.constraints))
+    pip = replace(
+        found, requirements=_sort_lines(found.requirements), constraints=_sort_lines(found.constraints)
+    )
     indexes = read_indexes(pip.options) if pip.requirements else Indexes()
-    python = _python(python_version, conda)
-    return Request(python, _glibc(glibc), _architectures(architectures), pip, conda, indexes)
+    python = _choose_python(python_version, conda)
+    return Request(python, _parse_glibc(glibc), _parse_architectures(architectures), pip, conda, indexes)
 
 
-def _joined(lines: Sequence[str]) -> str:
+def _join_lines(lines: Sequence[str]) -> str:
     if not isinstance(lines, Sequence) or not all(isinstance(line, str) for line in lines):
         raise SettingsError("requirements must be a list of strings, such as ['pandas==2.2.3'], or a path.")
     if sum(map(len, lines)) > MAX_TEXT_BYTES:
@@ -101,12 +108,12 @@ def _joined(lines: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _ordered(lines: Iterable[Line]) -> list[Line]:
+def _sort_lines(lines: Iterable[PipLine]) -> list[PipLine]:
     """Order sways a resolver, so one fixed order lets reordered files share a key and a result."""
     return sorted(set(lines), key=lambda line: without_credentials(line.identity()))
 
 
-def _python(given: str | None, conda: CondaInput) -> str:
+def _choose_python(given: str | None, conda: CondaInput) -> str:
     in_file = [spec.version for spec in conda.specs if spec.name == "python" and spec.version]
     if given is None or given == "":
         guesses = [sys.version_info.minor, *range(_NEWEST_GUESSED_PYTHON, _OLDEST_PYTHON - 1, -1)]
@@ -143,7 +150,7 @@ def _allows(conda_spec: str, version: str) -> bool:
     return False
 
 
-def _glibc(given: str | None) -> str:
+def _parse_glibc(given: str | None) -> str:
     match = re.fullmatch(r"(2\.([1-9][0-9]))(\.[0-9]+)?", str(given or DEFAULT_GLIBC).strip())
     if not match or int(match[2]) < 17:
         raise SettingsError(
@@ -153,7 +160,7 @@ def _glibc(given: str | None) -> str:
     return match[1]
 
 
-def _architectures(given: Sequence[str]) -> tuple[str, ...]:
+def _parse_architectures(given: Sequence[str]) -> tuple[str, ...]:
     names = {canonical_architecture(name) for name in ([given] if isinstance(given, str) else given)}
     if not names or names - set(CONDA_PLATFORMS):
         raise SettingsError(

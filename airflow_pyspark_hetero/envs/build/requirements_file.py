@@ -45,7 +45,7 @@ _NAMED = re.compile(r"([\w.-]+)\s*(\[[^\]]*\])?\s*@\s*(.+)")
 
 
 @dataclass(frozen=True)
-class Line:
+class PipLine:
     """A requirement or an option. It reads `before`, then the local path if it has one, then `after`."""
 
     before: str
@@ -66,9 +66,9 @@ class Line:
 
 @dataclass
 class PipInput:
-    requirements: list[Line] = field(default_factory=list)
-    constraints: list[Line] = field(default_factory=list)
-    options: list[Line] = field(default_factory=list)
+    requirements: list[PipLine] = field(default_factory=list)
+    constraints: list[PipLine] = field(default_factory=list)
+    options: list[PipLine] = field(default_factory=list)
     url_variables: dict[str, str] = field(default_factory=dict)
     """The variables that were filled into URLs."""
 
@@ -92,7 +92,7 @@ def read_text(path: Path) -> str:
         raise SettingsError(f"Cannot read {Masker()(str(path))}: {error.strerror}.") from None
 
 
-class Reader:
+class RequirementsReader:
     """Gathers lines and files into `found`."""
 
     def __init__(self) -> None:
@@ -151,11 +151,11 @@ class Reader:
         folder = file.absolute().parent if file else Path.cwd()
         wanted = self.found.constraints if constraints else self.found.requirements
         if not line.startswith("-"):
-            wanted.append(_requirement(line, folder))
+            wanted.append(_parse_requirement(line, folder))
             return
-        for option, value in _options(line):
+        for option, value in _parse_options(line):
             if option == "--editable":
-                wanted.append(_requirement(value, folder, editable=True))
+                wanted.append(_parse_requirement(value, folder, editable=True))
             elif option not in ("--requirement", "--constraint"):
                 self.found.options.append(_index_option(option, value, folder))
             elif file is None:
@@ -166,7 +166,7 @@ class Reader:
                 raise ValueError("A file at a URL can change unseen. Save it beside this one.")
 
 
-def _options(line: str) -> list[tuple[str, str]]:
+def _parse_options(line: str) -> list[tuple[str, str]]:
     if editable := re.fullmatch(r"(?:-e\s*|--editable[=\s]\s*)(.+)", line):
         return [("--editable", editable[1])]
     words = iter(shlex.split(line.replace("\\", "/")))
@@ -184,12 +184,12 @@ def _options(line: str) -> list[tuple[str, str]]:
     return options
 
 
-def _index_option(option: str, value: str, folder: Path) -> Line:
+def _index_option(option: str, value: str, folder: Path) -> PipLine:
     if option == "--find-links" and (path := local_path(value, folder)):
-        return Line(f"{option} ", path, content=wheel_folder_digest(path), name=option)
+        return PipLine(f"{option} ", path, content=wheel_folder_digest(path), name=option)
     if re.search(r"\s", value):
         raise ValueError(f"The value of {option} cannot hold a space.")
-    return Line(f"{option} {value}".strip(), name=option)
+    return PipLine(f"{option} {value}".strip(), name=option)
 
 
 def local_path(location: str, folder: Path) -> Path | None:
@@ -200,7 +200,7 @@ def local_path(location: str, folder: Path) -> Path | None:
     return Path(os.path.abspath(folder / os.path.expanduser(location.replace("\\", "/"))))
 
 
-def _requirement(line: str, folder: Path, *, editable: bool = False) -> Line:
+def _parse_requirement(line: str, folder: Path, *, editable: bool = False) -> PipLine:
     hashes = tuple(sorted({digest.lower() for digest in _HASH.findall(line)}))
     line = _HASH.sub("", line).strip()
     # A URL may hold a semicolon, so there a marker needs a space beside its own.
@@ -210,10 +210,10 @@ def _requirement(line: str, folder: Path, *, editable: bool = False) -> Line:
         marker = f" ; {Marker(markers[0].strip())}" if markers else ""
         if named := _NAMED.fullmatch(target):
             name, extras, location = canonicalize_name(named[1]), named[2] or "", named[3]
-            return _located(location, folder, f"{name}{extras} @ ", marker, name, hashes)
+            return _requirement_at(location, folder, f"{name}{extras} @ ", marker, name, hashes)
         location, extras = re.fullmatch(r"(.*?)(\[[^\[\]]*\])?", target).groups("")  # type: ignore[union-attr]
         if editable or "/" in location or location.startswith(".") or location.endswith(PACKAGE_SUFFIXES):
-            return _located(location.strip("\"'"), folder, "", extras + marker, "", hashes)
+            return _requirement_at(location.strip("\"'"), folder, "", extras + marker, "", hashes)
         if location.lower().endswith((".txt", ".yml", ".yaml")):  # else an index is asked for that name
             raise ValueError("This names a file. Give its path in place of a list, or include it with -r.")
         requirement = Requirement(target)
@@ -222,17 +222,17 @@ def _requirement(line: str, folder: Path, *, editable: bool = False) -> Line:
         raise ValueError(f"{reason}. Write one requirement a line, such as pandas==2.2.3.") from None
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
-    return Line(f"{requirement}{marker}", name=requirement.name, hashes=hashes)
+    return PipLine(f"{requirement}{marker}", name=requirement.name, hashes=hashes)
 
 
-def _located(
+def _requirement_at(
     location: str, folder: Path, before: str, after: str, name: str, hashes: tuple[str, ...]
-) -> Line:
+) -> PipLine:
     path = local_path(location, folder)
     if path is None:
         if re.search(r"\s", location):
             raise ValueError("Write a space in a URL as %20.")
-        return Line(f"{before}{location}{after}", name=name, hashes=hashes)
+        return PipLine(f"{before}{location}{after}", name=name, hashes=hashes)
     if path.suffix == ".whl":
         name = name or canonicalize_name(path.name.partition("-")[0])
-    return Line(before, path, after, source_digest(path), name, hashes)
+    return PipLine(before, path, after, source_digest(path), name, hashes)

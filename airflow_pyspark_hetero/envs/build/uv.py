@@ -22,9 +22,10 @@ from airflow_pyspark_hetero.errors import BuildError
 
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # the manylinux platforms that uv can name
 _SHOWN_ERROR_CHARACTERS = 4000
+_OPTIONS_READ_BY_UV = ("--no-index", "--no-binary", "--only-binary")
 # Without compilers, optional extensions fall back to Python, and required ones fail at once.
 _NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "RUSTC", "CARGO"), "false")
-_WORKERS_OWN = {
+_WITHHELD_VARIABLES = {
     *("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_COMPILE_BYTECODE", "UV_PYTHON"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_NO_CONFIG", *UV_SOURCE_VARIABLES),
 }
@@ -46,7 +47,7 @@ class Uv:
         self._settings_file = workspace.scratch / "uv.toml"
         self._settings_file.touch(0o600)
         settings = request.indexes.uv_settings
-        indexes = [*self._joined_folders(), *settings.get("index", [])]
+        indexes = [*self._join_folders(), *settings.get("index", [])]
         if len(indexes) > 1 and indexes[-1].get("default"):
             # Sites list the public index as an extra, where a stranger's package would hide theirs.
             public = self._public_index()
@@ -54,7 +55,7 @@ class Uv:
             indexes = [*({**index, "default": False} for index in firsts), {**last, "default": True}]
         self._settings_file.write_text(tomli_w.dumps(settings | {"index": indexes}), encoding="utf-8")
 
-    def _joined_folders(self) -> list[dict[str, Any]]:
+    def _join_folders(self) -> list[dict[str, Any]]:
         """One index of all --find-links folders, since each may hold one CPU's wheel of a package."""
         paths = [local_path(url, Path()) for url in self.request.indexes.uv_settings.get("find-links", [])]
         if len(folders := [path for path in paths if path and path.is_dir()]) < 2:
@@ -87,10 +88,7 @@ class Uv:
             return list(tomli.loads(self._run(command, requirements, {})).get("packages", []))
 
     def install_wheels(self, pins: Sequence[str], architecture: str, prefix: Path) -> None:
-        try:  # resolving has just checked the index pages, so cached wheels need no second look
-            self._install(pins, prefix, [*self.platform(architecture), "--offline"], {})
-        except UvError:
-            self._install(pins, prefix, self.platform(architecture), {})
+        self._install(pins, prefix, self.platform(architecture), {})
 
     def install_source(self, pin: str, prefix: Path) -> None:
         # Its own cache: the user's may hold a wheel compiled for this machine, and should not get ours.
@@ -100,25 +98,20 @@ class Uv:
         self, pins: Iterable[str], prefix: Path, arguments: list[str], extra: Mapping[str, str]
     ) -> None:
         command = ["install", "-r", "-", "--no-deps", "--prefix", str(prefix), "--link-mode", "hardlink"]
-        if any(line.hashes for line in self.request.pip.requirements) or self._has("--require-hashes"):
+        if any(line.hashes for line in self.request.pip.requirements) or self._has_option("--require-hashes"):
             command.append("--require-hashes")
         self._run([*command, "--no-compile", *arguments], pins, extra)
 
-    def _has(self, option: str) -> bool:
+    def _has_option(self, option: str) -> bool:
         return any(line.name == option for line in self.request.pip.options)
 
     def _run(self, arguments: Sequence[str], lines: Iterable[str], extra: Mapping[str, str]) -> str:
         command = [self._program, "pip", *arguments, "--python", str(self._python)]
         command += ["--python-version", self.python_version, "--no-sources", "--color", "never"]
-        if self._has("--pre"):
+        if self._has_option("--pre"):
             command += ["--prerelease", "allow"]
-        options = []
-        for line in self.request.pip.options:
-            if line.name == "--trusted-host":
-                command.append(f"--allow-insecure-host={line.text().split()[1]}")
-            elif line.name in ("--no-index", "--no-binary", "--only-binary"):
-                options.append(line.text())
-        environment = {name: value for name, value in os.environ.items() if name not in _WORKERS_OWN}
+        options = [line.text() for line in self.request.pip.options if line.name in _OPTIONS_READ_BY_UV]
+        environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES}
         environment |= self.request.indexes.uv_variables | {"UV_CONFIG_FILE": str(self._settings_file)}
         result = subprocess.run(
             command,
@@ -130,10 +123,10 @@ class Uv:
             env={**environment, **extra, "UV_NO_WRAP": "1"},
         )
         if result.returncode:
-            raise UvError(_shortened(self.request.mask(result.stderr.strip())))
+            raise UvError(_shorten(self.request.mask(result.stderr.strip())))
         return result.stdout
 
 
-def _shortened(text: str) -> str:
+def _shorten(text: str) -> str:
     half = _SHOWN_ERROR_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -18,15 +18,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN, Version
 
 from airflow_pyspark_hetero.envs.build.agreement import (
-    WAYS_OUT,
+    REMEDIES,
     UnsolvableError,
     Versions,
-    agree,
-    disagreement,
+    align_versions,
+    disagreement_error,
 )
 from airflow_pyspark_hetero.envs.build.elf import is_elf
 from airflow_pyspark_hetero.envs.build.local_sources import copy_project
-from airflow_pyspark_hetero.envs.build.requirements_file import Line
+from airflow_pyspark_hetero.envs.build.requirements_file import PipLine
 from airflow_pyspark_hetero.envs.build.uv import Uv, UvError
 from airflow_pyspark_hetero.errors import BuildError
 
@@ -65,9 +65,9 @@ class Wheels:
         """Packages whose source is of no use, with the reason."""
 
     def resolve(self) -> Solution:
-        solution, differing = agree(self._solve, _versions, self._solve({}))
+        solution, differing = align_versions(self._solve, _versions, self._solve({}))
         if differing and (unexplained := sorted(set(differing) - self._split_by_markers())):
-            raise disagreement(unexplained, _versions(solution))
+            raise disagreement_error(unexplained, _versions(solution))
         chosen = {pin.name: pin.version for pins in solution.values() for pin in pins}
         for name in sorted(self._native.keys() & chosen.keys()):
             log.info("%s; using %s.", self._native[name].splitlines()[0].rstrip(":."), chosen[name])
@@ -105,7 +105,7 @@ class Wheels:
                 return solution
             if hopeless := [pin for pin in native if pin.location or pin.name in self._native]:
                 raise UnsolvableError(
-                    f"{native[hopeless[0]]}\nProvide a wheel for each architecture. {WAYS_OUT}"
+                    f"{native[hopeless[0]]}\nProvide a wheel for each architecture. {REMEDIES}"
                 )
             self._native |= {pin.name: reason for pin, reason in native.items()}
 
@@ -131,7 +131,7 @@ class Wheels:
             reasons = [reason for name, reason in self._native.items() if name in str(error)]
             if self._request.indexes.uv_settings["find-links"]:
                 reasons.append("A name that is found in --find-links comes only from there.")
-            raise UnsolvableError("\n".join([problem, *reasons, WAYS_OUT])) from None
+            raise UnsolvableError("\n".join([problem, *reasons, REMEDIES])) from None
         return [self._pin(package) for package in packages if package["name"] not in stand_ins]
 
     def _native_among(self, sources: Mapping[Pin, list[str]]) -> dict[Pin, str]:
@@ -213,7 +213,7 @@ class Wheels:
         ]
         return " ".join([str(pin), *(f"--hash={digest}" for line in named for digest in line.hashes)])
 
-    def _text(self, line: Line) -> str:
+    def _text(self, line: PipLine) -> str:
         if line.path is None or line.path.is_file():
             return line.text()
         copy = self._uv.workspace.scratch / line.content / line.path.name

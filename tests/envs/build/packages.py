@@ -9,7 +9,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from airflow_pyspark_hetero.envs.build.entries import written
+from airflow_pyspark_hetero.envs.build.listing import file_holding
 
 X86 = "py3-none-manylinux_2_17_x86_64"
 ARM = "py3-none-manylinux_2_17_aarch64"
@@ -74,7 +74,7 @@ def sha256(path):
 def listing_of(files, owner="demo"):
     """From path to text, or to a ready entry."""
     return {
-        path: written(owner, content.encode()) if isinstance(content, str) else content
+        path: file_holding(owner, content.encode()) if isinstance(content, str) else content
         for path, content in files.items()
     }
 

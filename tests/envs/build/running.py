@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.build.entries import list_wheel_prefix
+from airflow_pyspark_hetero.envs.build.listing import list_wheel_prefix
 from airflow_pyspark_hetero.envs.build.uv import Uv
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace

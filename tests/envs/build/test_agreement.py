@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_pyspark_hetero.envs.build.agreement import UnsolvableError, agree
+from airflow_pyspark_hetero.envs.build.agreement import UnsolvableError, align_versions
 
 RELEASES = st.fixed_dictionaries({name: st.sets(st.integers(1, 5), min_size=1) for name in "abc"})
 
@@ -18,7 +18,7 @@ def test_finds_the_newest_common_version_or_names_the_package(x86, arm):
         except ValueError:
             raise UnsolvableError from None
 
-    solution, differing = agree(solve, lambda found: found, solve({}))
+    solution, differing = align_versions(solve, lambda found: found, solve({}))
     assert differing == [name for name in "abc" if not x86[name] & arm[name]]
     for name in set("abc") - set(differing):
         assert solution["x86_64"][name] == solution["aarch64"][name] == max(x86[name] & arm[name])

@@ -11,7 +11,6 @@ import pytest
 from airflow_pyspark_hetero.cache import cache_folder
 from airflow_pyspark_hetero.envs.build import archive
 from airflow_pyspark_hetero.envs.build.bytecode import add_bytecode
-from airflow_pyspark_hetero.envs.build.sharing import merge
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
 from tests.envs.build.packages import listing_of
 from tests.envs.build.running import unpack
@@ -28,9 +27,10 @@ def write(output, added=None):
         listings[arch] = listing_of(files | {f"{SITE}/native/cpu.py": f"NAME = {arch!r}", LONG_NAME: "data"})
         listings[arch] |= listing_of(added or {}, "added")
         add_bytecode(listings[arch], MINOR)
+    merged = {f"{arch}/{path}": file for arch, files in listings.items() for path, file in files.items()}
     with open_workspace() as workspace:
         packer = archive.Packer(workspace, Path(sys.executable), platform.python_version())
-        return packer.write(merge(listings), output, lambda *_: None)
+        return packer.write(merged, output, lambda *_: None)
 
 
 def pieces():

@@ -75,6 +75,11 @@ def test_manifest(top, report):
     assert all(x86[name] == arm[name] for name in ("python", "markupsafe", "pyqrcode", "mine"))
 
 
+def test_copies_are_stored_once(top):
+    x86, arm = (top / arch / SITE / "pyqrcode/__init__.py" for arch in DEFAULT_ARCHITECTURES)
+    assert x86.samefile(arm)
+
+
 def test_scripts_and_variables(top):
     prefix = top / host_architecture()
     script = (

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from airflow_pyspark_hetero.envs.build.entries import written
+from airflow_pyspark_hetero.envs.build.listing import file_holding
 from airflow_pyspark_hetero.envs.build.relocation import PLACEHOLDER_PREFIX, relocate
 from tests.envs.build.packages import listing_of
 
@@ -14,7 +14,7 @@ from tests.envs.build.packages import listing_of
 )
 def test_a_script_runs_from_any_folder(start, tmp_path):
     body = b'# coding: latin-1\n"""\xe9"""\nfrom __future__ import annotations\nimport sys\n'
-    listing = {"bin/tool": written("demo", start + body + b"print(ascii(__doc__), sys.argv[1:])")}
+    listing = {"bin/tool": file_holding("demo", start + body + b"print(ascii(__doc__), sys.argv[1:])")}
     relocate(listing, set(), [])
     (folder := tmp_path / "a b/bin").mkdir(parents=True)
     (folder / "python3").symlink_to(sys.executable)

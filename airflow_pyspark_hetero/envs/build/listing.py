@@ -10,24 +10,23 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PathDistribution
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
 from airflow_pyspark_hetero.envs.build import elf
 from airflow_pyspark_hetero.envs.build.local_sources import file_digest
 
-_LARGE_FILE = 1 << 18
-_SELF_CHECKING = re.compile(r"fips|freebl|softokn|nssdbm")  # these verify their own bytes when loaded
+_BLOCK = 1 << 20
+_WORTH_STRIPPING = 1 << 16  # bytes
 _INSTALLER_NOTES = ("direct_url.json", "uv_cache.json", "uv_build.json")  # they hold paths, URLs and times
 
 
 @dataclass(slots=True)
-class Entry:
+class ListedFile:
     """A symbolic link if it has `link`; else a file, with the content of `data` or of `source`."""
 
     owner: str
@@ -38,12 +37,18 @@ class Entry:
     size: int = 0
     digest: str = ""
     cpu: str | None = None
-    edits: tuple[elf.Edit, ...] = ()
+    blanked: Sequence[range] = ()
     bytecode_of: str = ""
     """When set, the content is the source of this path, to be compiled as it is packed."""
 
     def blocks(self) -> Iterator[bytes]:
-        return elf.edited(self.source, self.edits) if self.data is None else iter([self.data])
+        with open(self.source, "rb") if self.data is None else io.BytesIO(self.data) as file:
+            for blank in sorted(self.blanked, key=lambda each: each.start):
+                while block := file.read(min(_BLOCK, max(0, blank.start - file.tell()))):
+                    yield block
+                while block := file.read(min(_BLOCK, max(0, blank.stop - file.tell()))):
+                    yield bytes(len(block))
+            yield from iter(lambda: file.read(_BLOCK), b"")
 
     def read(self) -> bytes:
         return b"".join(self.blocks())
@@ -57,50 +62,26 @@ class Entry:
     def replace(self, data: bytes) -> None:
         self.data, self.size, self.digest = data, len(data), hashlib.sha256(data).hexdigest()
 
-    def examine(self) -> None:
+    def read_digest_and_cpu(self) -> None:
         if self.link or self.digest:
             return
         self.digest = file_digest(self.source)
         self.cpu = None if self.source.endswith(".py") else elf.cpu_of(self.head())
-        if self.cpu and not _SELF_CHECKING.search(posixpath.basename(self.source)):
-            self.edits = elf.debug_cuts(self.source)
-            self.size -= sum(edit.saved for edit in self.edits)
+        if self.cpu and self.size >= _WORTH_STRIPPING:
+            self.blanked = elf.debug_ranges(self.source)
 
 
-Listing = dict[str, Entry]
+Listing = dict[str, ListedFile]
 """By path from the top of an environment."""
 
 
-def written(owner: str, data: bytes) -> Entry:
-    entry = Entry(owner)
-    entry.replace(data)
-    return entry
-
-
-def examine_all(listing: Listing) -> None:
-    """Hashing a large file frees the interpreter's lock; threads would only slow the small ones."""
-    small = [entry for entry in listing.values() if entry.size < _LARGE_FILE]
-    large = [entry for entry in listing.values() if entry.size >= _LARGE_FILE]
-    with ThreadPoolExecutor(1) as pool:
-        finished = pool.map(Entry.examine, large)
-        for entry in small:
-            entry.examine()
-        list(finished)
-
-
-def is_test_module(path: str) -> bool:
-    return "/tests/" in path and posixpath.basename(path).startswith(("test_", "conftest."))
-
-
-def parents_of(path: str) -> Iterator[str]:
-    """Nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
+def file_holding(owner: str, data: bytes) -> ListedFile:
+    return ListedFile(owner, data=data, size=len(data), digest=hashlib.sha256(data).hexdigest())
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
-    nearest = {path.rpartition("/")[0] for path in paths}
-    return {folder for path in nearest for folder in parents_of(f"{path}/")}
+    nearest = {posixpath.dirname(path) for path in paths}
+    return {str(folder) for path in nearest for folder in PurePosixPath(path, "file").parents} - {"."}
 
 
 def list_conda_prefix(prefix: Path) -> tuple[Listing, set[str]]:
@@ -110,7 +91,7 @@ def list_conda_prefix(prefix: Path) -> tuple[Listing, set[str]]:
         record = json.loads(record_file.read_bytes())
         for item in record["paths_data"]["paths"]:
             path = item["_path"]
-            if not path.startswith("__clobbers__/") and (entry := _found(record["name"], prefix, path)):
+            if not path.startswith("__clobbers__/") and (entry := _list_file(record["name"], prefix, path)):
                 listing[path] = entry
                 if item.get("file_mode") == "text":
                     with_prefix.add(path)
@@ -127,19 +108,14 @@ def list_wheel_prefix(prefix: Path, mask: Callable[[str], str]) -> tuple[Listing
         site = info.parent.relative_to(prefix).as_posix()
         for row in _rows((info / "RECORD").read_bytes()):
             path = posixpath.normpath(f"{site}/{row[0]}")
-            if not path.startswith("../") and (entry := _found(name, prefix, path)):
+            if not path.startswith("../") and (entry := _list_file(name, prefix, path)):
                 listing[path] = entry
         if metadata := listing.get(f"{site}/{info.name}/METADATA"):
-            _hide_credentials(metadata, mask)
+            # A project may name a dependency by a URL with a password.
+            text = metadata.read().decode(errors="surrogateescape")
+            if (public := re.sub(r"(?m)^Requires-Dist:.*://.*", lambda line: mask(line[0]), text)) != text:
+                metadata.replace(public.encode(errors="surrogateescape"))
     return listing, versions
-
-
-def _hide_credentials(metadata: Entry, mask: Callable[[str], str]) -> None:
-    """A project may name a dependency by a URL with a password."""
-    text = metadata.read().decode(errors="surrogateescape")
-    public = re.sub(r"(?m)^Requires-Dist:.*://.*", lambda line: mask(line[0]), text)
-    if public != text:
-        metadata.replace(public.encode(errors="surrogateescape"))
 
 
 def restate_records(listing: Listing) -> None:
@@ -150,7 +126,7 @@ def restate_records(listing: Listing) -> None:
             writer = csv.writer(text, lineterminator="\n")
             for row in sorted(_rows(record.read())):
                 if entry := listing.get(posixpath.normpath(f"{site}/{row[0]}")):
-                    writer.writerow([row[0], "", ""] if entry.edits or entry.data is not None else row)
+                    writer.writerow([row[0], "", ""] if entry.blanked or entry.data is not None else row)
             record.replace(text.getvalue().encode(errors="surrogateescape"))
 
 
@@ -158,7 +134,7 @@ def _rows(record: bytes) -> list[list[str]]:
     return [row for row in csv.reader(record.decode(errors="surrogateescape").splitlines()) if row]
 
 
-def _found(owner: str, prefix: Path, path: str) -> Entry | None:
+def _list_file(owner: str, prefix: Path, path: str) -> ListedFile | None:
     folder, _, name = path.rpartition("/")
     if folder.endswith("__pycache__") and name.endswith(".pyc"):
         return None
@@ -170,7 +146,7 @@ def _found(owner: str, prefix: Path, path: str) -> Entry | None:
     except FileNotFoundError:
         return None
     if stat.S_ISLNK(status.st_mode):
-        return Entry(owner, link=os.readlink(source))
+        return ListedFile(owner, link=os.readlink(source))
     if stat.S_ISREG(status.st_mode):
-        return Entry(owner, source, executable=bool(status.st_mode & 0o100), size=status.st_size)
+        return ListedFile(owner, source, executable=bool(status.st_mode & 0o100), size=status.st_size)
     return None
