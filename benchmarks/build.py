@@ -80,11 +80,13 @@ def unpack(archives: Sequence[Path], folder: Path, samples: Samples, side: str) 
     samples[f"{side} entries"].append(sum(len(a) + len(b) for _, a, b in os.walk(folder / side)))
 
 
-def prepare(packages: Sequence[str], folder: Path) -> list[Path]:
+def prepare(packages: Sequence[str], folder: Path, with_peers: bool) -> list[Path]:
     """Warms the download caches and returns the zip files, whose making is not measured."""
     environment = {**os.environ, CACHE_VARIABLE: str(folder / "cache")}
     command = [sys.executable, "-c", WARM_UP, peers.PYTHON, *packages, SMALL_PACKAGE]
     subprocess.run(command, env=environment, cwd=folder, check=True)
+    if not with_peers:
+        return []
     for arch in DEFAULT_ARCHITECTURES:
         peers.install(packages, arch, folder / arch, bytecode=False)
     with ThreadPoolExecutor() as pool:
@@ -99,12 +101,15 @@ def measure(packages: Sequence[str], zips: list[Path], folder: Path, samples: Sa
         build_ours(packages, folder)
     with timed(samples["added"]):
         build_ours([*packages, SMALL_PACKAGE], folder)
+    unpack([ours], folder, samples, "ours")
+    if not zips:
+        return
     packed = [peers.cached_path(packages, arch, "conda-pack") for arch in DEFAULT_ARCHITECTURES]
     with timed(samples["peer build"]):
         for arch, archive in zip(DEFAULT_ARCHITECTURES, packed, strict=True):
             peers.install(packages, arch, folder / arch)
             peers.pack(folder / arch, "conda-pack", archive)
-    for side, archives in {"ours": [ours], "peer": packed, "zip": zips}.items():
+    for side, archives in {"peer": packed, "zip": zips}.items():
         unpack(archives, folder, samples, side)
 
 
@@ -128,8 +133,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--repeats", type=int, default=1, help="the table gives the median")
+    parser.add_argument("--no-peers", action="store_true", help="measure this builder alone")
     options = parser.parse_args()
-    if missing := [name for name in ("micromamba", "zip", "unzip") if not shutil.which(name)]:
+    needed = () if options.no_peers else ("micromamba", "zip", "unzip")
+    if missing := [name for name in needed if not shutil.which(name)]:
         parser.error(f"install {' and '.join(missing)} first")
     cores = len(os.sched_getaffinity(0))
     print(f"{platform.machine()}, {cores} cores, Python {peers.PYTHON}, median of {options.repeats}\n")
@@ -138,7 +145,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=cache_folder("benchmarks")) as top:
         for name in options.sets:
             samples: Samples = defaultdict(list)
-            zips = prepare(SETS[name], Path(tempfile.mkdtemp(dir=top)))
+            zips = prepare(SETS[name], Path(tempfile.mkdtemp(dir=top)), not options.no_peers)
             for _ in range(options.repeats):
                 measure(SETS[name], zips, Path(tempfile.mkdtemp(dir=top)), samples)
             print("\n".join(table_rows(name, samples)), flush=True)

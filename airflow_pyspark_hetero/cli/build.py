@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a requirements.txt or environment.yml",
     )
     add("--python", metavar="VERSION", help="such as 3.11 (default: the file's, or the one running now)")
+    add("--spark-version", metavar="VERSION", help="the cluster's, for a Python and libraries that suit it")
     add("--glibc", metavar="VERSION", help=f"the oldest among the nodes (default: {DEFAULT_GLIBC})")
     add("--arch", action="append", help=f"may be repeated (default: {' and '.join(DEFAULT_ARCHITECTURES)})")
     add(
@@ -55,7 +56,11 @@ def run(options: argparse.Namespace) -> int:
     if len(options.requirements) > 1:
         raise SettingsError("Give -r once. That file can include the others with `-r` lines of its own.")
     request = read_request(
-        options.requirements[0], options.python, options.glibc, options.arch or DEFAULT_ARCHITECTURES
+        options.requirements[0],
+        options.python,
+        options.glibc,
+        options.arch or DEFAULT_ARCHITECTURES,
+        spark_version=options.spark_version,
     )
     store = Store.at(options.output, HadoopSettings.from_environment())
     with _progress_bars() as progress:

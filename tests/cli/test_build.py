@@ -47,6 +47,13 @@ def test_bad_input_is_one_line_and_leaves_nothing(arguments, message):
     assert not Path("environments").exists()
 
 
+def test_a_python_that_the_spark_cannot_run_is_refused_before_building():
+    Path("requirements.txt").write_text("pandas")
+    result = run("--python", "3.11", "--spark-version", "3.1.3")
+    assert result.returncode == 1 and "Spark 3.1 cannot run on Python 3.11" in result.stderr
+    assert not Path("environments").exists()
+
+
 @pytest.mark.packages
 def test_build_reuse_and_refresh(tmp_path):
     make_wheel(tmp_path, "private", "1")

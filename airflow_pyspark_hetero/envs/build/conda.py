@@ -26,6 +26,7 @@ from airflow_pyspark_hetero.envs.build.agreement import (
 from airflow_pyspark_hetero.envs.build.environment_file import CondaSpec, channel_alias
 from airflow_pyspark_hetero.envs.build.relocation import PLACEHOLDER_PREFIX
 from airflow_pyspark_hetero.envs.build.request import BUILDER_FORMAT, CONDA_PLATFORMS, Request
+from airflow_pyspark_hetero.envs.build.spark_support import Bounds, solve_within_bounds
 from airflow_pyspark_hetero.envs.build.workspace import Workspace
 from airflow_pyspark_hetero.errors import BuildError
 
@@ -65,6 +66,9 @@ class Conda:
         )
 
     def resolve(self) -> Solution:
+        return solve_within_bounds(self._resolve, self._request.spark, self._request.pins_bounded_library)
+
+    def _resolve(self, bounds: Bounds) -> Solution:
         wanted = [f"python {self._request.python_version}.*", *self._specs]
         named = {"python", *(spec.name for spec in self._request.conda.specs)}
 
@@ -78,6 +82,7 @@ class Conda:
 
         def solve(limits: Sequence[str], caps: Mapping[str, Any]) -> Solution:
             limits = [*limits, *(f"{name} <={cap}" for name, cap in caps.items())]
+            limits += [f"{name} <{limit}.0a0" for name, limit in bounds.items()]
             return self._solve(self._request.architectures, wanted, limits)
 
         solution, differing = align_versions(lambda caps: solve([], caps), visible_to_jobs, solve([], {}))

@@ -22,6 +22,7 @@ from airflow_pyspark_hetero.envs.build.listing import (
 from airflow_pyspark_hetero.envs.build.relocation import relocate
 from airflow_pyspark_hetero.envs.build.report import Progress, Report
 from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, Request
+from airflow_pyspark_hetero.envs.build.spark_support import warn_of_newer
 from airflow_pyspark_hetero.envs.build.uv import Uv
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
@@ -57,6 +58,7 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
             files, versions = _list_environment(request, arch, prefixes[arch], wheel_prefixes.get(arch, []))
             listing |= {f"{arch}/{path}": file for path, file in files.items()}
             packages[arch] = dict(sorted((packages[arch] | versions).items()))
+        warn_of_newer(packages[targets[0]], request.spark)
         manifest = {
             "format": MANIFEST_FORMAT,
             "python": python_version,

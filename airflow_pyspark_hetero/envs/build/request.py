@@ -27,14 +27,25 @@ from airflow_pyspark_hetero.envs.build.requirements_file import (
     PipLine,
     RequirementsReader,
 )
+from airflow_pyspark_hetero.envs.build.spark_support import (
+    BOUNDED_NAMES,
+    EVERY_SPARKS_BOUNDS,
+    Release,
+    bounds_for,
+    parse_spark_version,
+    runs_on,
+    supports,
+    variables_for,
+)
 from airflow_pyspark_hetero.errors import SettingsError
 
 # Raise this when the same inputs should give other bytes. It is part of every key.
 BUILDER_FORMAT = 1
 DEFAULT_GLIBC = "2.17"
 CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
-_OLDEST_PYTHON = 8
+_OLDEST_PYTHON = 7
 _NEWEST_GUESSED_PYTHON = 14
+_PYTHON_MINORS = range(_NEWEST_GUESSED_PYTHON, _OLDEST_PYTHON - 1, -1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Request:
     pip: PipInput = field(repr=False, hash=False)
     conda: CondaInput = field(repr=False)
     indexes: Indexes = field(repr=False, hash=False)
+    spark: Release = ()
 
     @property
     def key(self) -> str:
@@ -66,8 +78,25 @@ class Request:
         names = [each for each in self.conda.channels if each != DEFAULT_CHANNEL and "://" not in each]
         if names and (alias := channel_alias()):
             additions.append(channel_without_credentials(f"{alias.rstrip('/')}/{names[0]}", {}))
+        if self._may_be_bounded() and (bounds := bounds_for(self.spark)[0]) != EVERY_SPARKS_BOUNDS:
+            additions.append(json.dumps(bounds))
         parts = [target, public, self.conda.variables, *additions]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def pins_bounded_library(self) -> bool:
+        lines = [*self.pip.requirements, *self.pip.constraints]
+        in_pip = any(line.name in BOUNDED_NAMES and line.chooses_version for line in lines)
+        return in_pip or any(spec.name in BOUNDED_NAMES and spec.version for spec in self.conda.specs)
+
+    def _may_be_bounded(self) -> bool:
+        """Any package may depend on a bounded library, so only exact versions rule that out."""
+        if any(spec.name not in ("python", "pip") for spec in self.conda.specs):
+            return True
+        lines = [*self.pip.requirements, *self.pip.constraints]
+        exact = {line.name for line in lines if re.fullmatch(r"[^;]+==[0-9.]+", line.before + line.after)}
+        is_locked = any(line.hashes for line in self.pip.requirements)
+        return bool(self.pip.requirements) and not is_locked and not exact >= BOUNDED_NAMES
 
     @property
     def python_minor(self) -> str:
@@ -82,6 +111,8 @@ def read_request(
     python_version: str | None = None,
     glibc: str | None = None,
     architectures: Sequence[str] = DEFAULT_ARCHITECTURES,
+    *,
+    spark_version: str | None = None,
 ) -> Request:
     """`requirements` is a list of lines, or the path of a requirements.txt or environment.yml."""
     reader, conda = RequirementsReader(), CondaInput()
@@ -96,8 +127,15 @@ def read_request(
         found, requirements=_sort_lines(found.requirements), constraints=_sort_lines(found.constraints)
     )
     indexes = read_indexes(pip.options) if pip.requirements else Indexes()
-    python = _choose_python(python_version, conda)
-    return Request(python, _parse_glibc(glibc), _parse_architectures(architectures), pip, conda, indexes)
+    spark = parse_spark_version(spark_version)
+    if pip.requirements or conda.specs:
+        conda = replace(
+            conda, variables=tuple(sorted((variables_for(spark) | dict(conda.variables)).items()))
+        )
+    python = _choose_python(python_version, conda, spark)
+    _check_spark_runs_on(python, spark)
+    targets = _parse_architectures(architectures)
+    return Request(python, _parse_glibc(glibc), targets, pip, conda, indexes, spark)
 
 
 def _join_lines(lines: Sequence[str]) -> str:
@@ -113,11 +151,15 @@ def _sort_lines(lines: Iterable[PipLine]) -> list[PipLine]:
     return sorted(set(lines), key=lambda line: without_credentials(line.identity()))
 
 
-def _choose_python(given: str | None, conda: CondaInput) -> str:
+def _choose_python(given: str | None, conda: CondaInput, spark: Release) -> str:
     in_file = [spec.version for spec in conda.specs if spec.name == "python" and spec.version]
     if given is None or given == "":
-        guesses = [sys.version_info.minor, *range(_NEWEST_GUESSED_PYTHON, _OLDEST_PYTHON - 1, -1)]
-        candidates = [f"3.{minor}" for minor in guesses]
+        ours = sys.version_info.minor
+        minors = [ours, *_PYTHON_MINORS]
+        supported = [minor for minor in minors if supports(spark, (3, minor))]
+        nearest = min(supported, key=lambda minor: abs(minor - ours), default=ours)
+        runnable = [minor for minor in minors if runs_on(spark, (3, minor))]
+        candidates = [f"3.{minor}" for minor in (nearest, *supported, *runnable, *minors)]
     else:
         match = re.fullmatch(r"3\.([1-9][0-9]?)(\.[0-9]{1,2})?", str(given).strip())
         if not match or int(match[1]) < _OLDEST_PYTHON:
@@ -134,6 +176,15 @@ def _choose_python(given: str | None, conda: CondaInput) -> str:
         f"The environment file asks for python {' and '.join(in_file)}, which rules out {wanted}. "
         "Change that line or the Python version."
     )
+
+
+def _check_spark_runs_on(python: str, spark: Release) -> None:
+    if not runs_on(spark, (3, int(python.split(".")[1]))):
+        choices = [f"3.{minor}" for minor in reversed(_PYTHON_MINORS) if supports(spark, (3, minor))]
+        raise SettingsError(
+            f"Spark {'.'.join(map(str, spark))} cannot run on Python {python}. "
+            f"Build with Python {' or '.join(choices)}, or give no version."
+        )
 
 
 def _allows(conda_spec: str, version: str) -> bool:

@@ -56,6 +56,10 @@ class PipLine:
     name: str = ""
     hashes: tuple[str, ...] = ()
 
+    @property
+    def chooses_version(self) -> bool:
+        return bool(self.path or re.search(r"[=<>@]", self.before.partition(";")[0]))
+
     def text(self, path: Path | None = None) -> str:
         path = path or self.path
         return f"{self.before}{path.as_uri() if path else ''}{self.after}"

@@ -27,6 +27,7 @@ from airflow_pyspark_hetero.envs.build.agreement import (
 from airflow_pyspark_hetero.envs.build.elf import is_elf
 from airflow_pyspark_hetero.envs.build.local_sources import copy_project
 from airflow_pyspark_hetero.envs.build.requirements_file import PipLine
+from airflow_pyspark_hetero.envs.build.spark_support import Bounds, solve_within_bounds
 from airflow_pyspark_hetero.envs.build.uv import Uv, UvError
 from airflow_pyspark_hetero.errors import BuildError
 
@@ -58,13 +59,18 @@ class Wheels:
         self._request = uv.request
         self._refresh = refresh
         self._requirements = [self._text(line) for line in self._request.pip.requirements]
-        self._constraints = [self._text(line) for line in self._request.pip.constraints]
+        self._users_constraints = [self._text(line) for line in self._request.pip.constraints]
+        self._constraints: list[str] = []
         self._from_conda = {arch: self._stand_ins(prefix) for arch, prefix in conda_prefixes.items()}
         self._built: dict[Pin, Path] = {}
         self._native: dict[str, str] = {}
         """Packages whose source is of no use, with the reason."""
 
     def resolve(self) -> Solution:
+        return solve_within_bounds(self._resolve, self._request.spark, self._request.pins_bounded_library)
+
+    def _resolve(self, bounds: Bounds) -> Solution:
+        self._constraints = [*self._users_constraints, *(f"{name}<{limit}" for name, limit in bounds.items())]
         solution, differing = align_versions(self._solve, _versions, self._solve({}))
         if differing and (unexplained := sorted(set(differing) - self._split_by_markers())):
             raise disagreement_error(unexplained, _versions(solution))

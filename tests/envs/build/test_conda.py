@@ -17,7 +17,7 @@ def resolve(tmp_path, monkeypatch):
     """Against a mirror of conda-forge in a folder. A package is "name version dependency..."."""
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", tmp_path.as_uri())
 
-    def resolve(x86, arm, named=(), glibc=None):
+    def resolve(x86, arm, named=(), glibc=None, spark=None):
         for subdir, lines in {"linux-64": x86, "linux-aarch64": arm, "noarch": []}.items():
             packages = {
                 f"{name}-{version}-0.tar.bz2": {
@@ -31,7 +31,9 @@ def resolve(tmp_path, monkeypatch):
             }
             (folder := tmp_path / "conda-forge" / subdir).mkdir(parents=True, exist_ok=True)
             (folder / "repodata.json").write_text(json.dumps({"packages": packages}))
-        request = replace(read_request([], "3.11", glibc), conda=CondaInput(specs=tuple(named)))
+        request = replace(
+            read_request([], "3.11", glibc, spark_version=spark), conda=CondaInput(specs=tuple(named))
+        )
         with open_workspace() as workspace:
             return [package_versions(each) for each in Conda(request, workspace, False).resolve().values()]
 
@@ -91,6 +93,21 @@ def test_a_package_that_needs_its_install_script_is_refused_until_the_file_waive
     with pytest.raises(BuildError, match=r"post-link.*skip_post_link: \[words\]"):
         install("dependencies: [words]")
     assert (install("dependencies: [words]\nskip_post_link: [words]")["aarch64"] / "bin/python3").exists()
+
+
+def test_libraries_are_held_to_the_spark_unless_pinned(resolve):
+    both = [
+        "python 3.11.5",
+        "top 1 pandas",
+        *(f"pandas {each} python" for each in ("1.5", "2.0rc1", "2.2", "3.0")),
+    ]
+
+    def pandas(*more, spark=None):
+        return {each["pandas"] for each in resolve(both, both, [CondaSpec("top"), *more], spark=spark)}
+
+    assert pandas(spark="3.4.4") == {"1.5"}
+    assert pandas() == pandas(CondaSpec("pandas", ">=2"), spark="3.4.4") == {"2.2"}
+    assert pandas(CondaSpec("pandas", "=3.0"), spark="3.4.4") == {"3.0"}
 
 
 def test_a_malformed_version(resolve):

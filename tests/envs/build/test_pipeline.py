@@ -109,6 +109,18 @@ def test_an_empty_cache_elsewhere_gives_the_same_bytes(job, report, tmp_path):
     assert again.output.read_bytes() == report.output.read_bytes()
 
 
+def test_python_3_7_with_a_wheel_and_a_source_release(tmp_path):
+    """On x86_64 alone, which every mirror of conda-forge has."""
+    request = read_request(["markupsafe", "pyqrcode==1.2.1"], architectures=["x86_64"], spark_version="2.4.8")
+    prefix = unpack(build(request, tmp_path / "a.tar.gz").output, tmp_path / "top") / "x86_64"
+    script = (
+        "import ctypes, lzma, markupsafe._speedups, os, pyqrcode, sqlite3, ssl, sys\n"
+        "assert ssl.create_default_context().get_ca_certs() and os.path.exists(pyqrcode.__cached__)\n"
+        "print(sys.version_info[:2])"
+    )
+    assert run_python(prefix, "x86_64", "-c", script) == "(3, 7)"
+
+
 def test_only_a_foreign_cpu(job, tmp_path):
     [foreign] = set(DEFAULT_ARCHITECTURES) - {host_architecture()}
     request = read_request([str(job / "project")], "3.11", architectures=[foreign])

@@ -107,7 +107,8 @@ def test_other_variables_are_in_the_key(line, tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         ({"python_version": 3.10}, "as text"),
-        ({"python_version": "3.7"}, "3.8 or later"),
+        ({"python_version": "3.6"}, "3.7 or later"),
+        ({"spark_version": "latest"}, "not a Spark version"),
         ({"glibc": "2.12"}, "2.17 or later"),
         ({"glibc": 2.30}, "as text"),
         ({"architectures": []}, "no architecture"),

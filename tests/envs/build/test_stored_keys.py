@@ -92,7 +92,8 @@ BESIDE = {
 
 @pytest.mark.parametrize("key", LISTS)
 def test_lists(key):
-    assert read_request(LISTS[key], "3.11").key == key
+    for spark in (None, "3.5.10", "4.0.1", "4.3.0"):
+        assert read_request(LISTS[key], "3.11", spark_version=spark).key == key
 
 
 @pytest.mark.parametrize("key", TARGETS)
