@@ -14,10 +14,8 @@ NATIVE, JAVA = "native", "java"
 _NAMENODE_PORT = 8020
 _NAMENODES = "dfs.ha.namenodes."
 _STANDARD_HDFS = "org.apache.hadoop.hdfs.DistributedFileSystem"
-_JAVA_OPTIONS = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+IgnoreUnrecognizedVMOptions "
-    "--add-opens=java.security.jgss/sun.security.krb5=ALL-UNNAMED"
-)
+_QUICK_START = "-XX:TieredStopAtLevel=1"
+_OPEN_KERBEROS = "--add-opens=java.security.jgss/sun.security.krb5=ALL-UNNAMED"
 
 
 def choose_clients(url: str, hadoop: HadoopSettings) -> list[str]:
@@ -37,11 +35,13 @@ def has_spare_namenode(url: str, conf: Mapping[str, str]) -> bool:
 def client_settings(client: str, url: str, hadoop: HadoopSettings, turn: int) -> tuple[object, ...]:
     """Each `turn` puts another NameNode first, since both clients wait long for one that is silent."""
     conf = dict(hadoop.conf)
-    for key in [key for key in conf if key.startswith(_NAMENODES)]:
-        names = _listed(conf[key])
-        first = turn % len(names) if names else 0
-        conf[key] = ",".join(names[first:] + names[:first])
-    conf = {key: value for key, value in conf.items() if ".failover.random.order" not in key}
+    for service in [key.removeprefix(_NAMENODES) for key in conf if key.startswith(_NAMENODES)]:
+        names, addresses = _listed(conf[_NAMENODES + service]), _namenodes(service, conf)
+        conf[_NAMENODES + service] = ",".join(names)
+        conf[f"dfs.client.failover.random.order.{service}"] = "false"
+        # The addresses move, and not the names, whose order Hadoop 2.7 ignores.
+        for index, name in enumerate(names if all(addresses) else ()):
+            conf[f"dfs.namenode.rpc-address.{service}.{name}"] = addresses[(index + turn) % len(names)]
     if client == NATIVE:
         parts = urlsplit(url)
         namenodes = _namenodes(parts.netloc, conf)
@@ -62,10 +62,12 @@ def client_environment(hadoop: HadoopSettings) -> dict[str, str]:
         environment["HADOOP_USER_NAME"] = hadoop.simple_user
     elif hadoop.proxy_user:
         environment["HADOOP_PROXY_USER"] = hadoop.proxy_user
-    options = [_JAVA_OPTIONS, environment.get("JAVA_TOOL_OPTIONS", "")]
+    options = [_QUICK_START, environment.get("JAVA_TOOL_OPTIONS", "")]
     if krb5_conf := environment.get("KRB5_CONFIG", "").partition(os.pathsep)[0]:
         options.append(f'"-Djava.security.krb5.conf={krb5_conf}"')  # Java does not read the variable
     environment["JAVA_TOOL_OPTIONS"] = " ".join([*options, environment.get("SPARK_SUBMIT_OPTS", "")])
+    # Java 8 would refuse the option, and does not read this variable.
+    environment["JDK_JAVA_OPTIONS"] = f"{environment.get('JDK_JAVA_OPTIONS', '')} {_OPEN_KERBEROS}"
     class_path = [environment.get("SPARK_DIST_CLASSPATH"), hadoop.extra_class_path]
     environment["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, class_path))
     return environment
