@@ -86,6 +86,7 @@ def _core(layout: Layout) -> Properties:
             f"hadoop.proxyuser.{SCHEDULER_USER}.hosts": "*",
             f"hadoop.proxyuser.{SCHEDULER_USER}.users": layout.user,
             "hadoop.http.filter.initializers": "org.apache.hadoop.security.AuthenticationFilterInitializer",
+            "hadoop.ssl.enabled.protocols": "TLSv1.2",  # Java has disabled Hadoop 2's default
             "hadoop.http.authentication.type": "kerberos",
             "hadoop.http.authentication.kerberos.keytab": layout.service_keytab,
             "hadoop.http.authentication.signature.secret.file": layout.secrets / "cookie-secret",

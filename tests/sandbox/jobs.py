@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import time
+from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
 import psutil
 import requests
@@ -129,6 +131,18 @@ def get(sandbox, url, timeout=60, **options):
     with requests.Session() as session:
         session.trust_env = False
         return session.get(url, verify=str(sandbox.ca_certificate or "") or True, timeout=timeout, **options)
+
+
+def assert_hdfs_web_needs_a_ticket(sandbox):
+    site = ElementTree.parse(sandbox.hadoop_conf_dir / "hdfs-site.xml").getroot()
+    addresses = [each.findtext("value") for each in site if re.search("https.address", each.findtext("name"))]
+    assert len(addresses) == len(sandbox.name_nodes) + 1
+    path = urlsplit(sandbox.envs[NATIVE]).path
+    name_node = sandbox.name_nodes[sandbox.active_name_node]
+    query = {"op": "OPEN", "length": 1, "user.name": sandbox.user, "namenoderpcaddress": name_node}
+    for address in addresses:
+        assert get(sandbox, f"https://{address}/conf").status_code == 401
+        assert not get(sandbox, f"https://{address}/webhdfs/v1{path}", params=query).ok
 
 
 def processes_working_in(folder):

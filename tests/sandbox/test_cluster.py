@@ -10,8 +10,10 @@ from hdfs_native import Client
 from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import Options, down, processes, running, up
 from tests.sandbox.jobs import (
+    NATIVE,
     ON_BOTH_NODES,
     Job,
+    assert_hdfs_web_needs_a_ticket,
     get,
     hdfs_shell,
     listening_addresses,
@@ -124,6 +126,12 @@ class TestPlain:
         labels_by_node = {node["id"]: node.get("nodeLabels") for node in nodes}
         assert labels_by_node == {node.id: None for node in plain.nodes.values()}
 
+    def test_the_hosts_python_fails_on_the_foreign_node(self, plain, tmp_path):
+        wrong_python = f"--conf=spark.pyspark.python=ENV/{NATIVE}/bin/python3"
+        with plain.labelled(NATIVE), Job(plain, tmp_path, wrong_python, mode="client") as job:
+            assert job.process.wait(300) != 0
+            assert "Exec format error" in job.output
+
     def test_jobs_spread_again_after_a_restart_under_a_label(self, plain, tmp_path):
         with plain.labelled("aarch64"):
             plain.restart_resource_manager()
@@ -164,6 +172,7 @@ class TestSecure:
         without_ticket = {"KRB5CCNAME": f"{tmp_path}/none", "HADOOP_USER_NAME": secure.user}
         with pytest.raises(subprocess.CalledProcessError):
             hdfs_shell(secure, "-ls", "/", variables=without_ticket)
+        assert_hdfs_web_needs_a_ticket(secure)
         for manager in secure.resource_manager_urls:
             url = f"{manager}/ws/v1/cluster/apps/new-application?user.name={secure.user}"
             assert requests.post(url, verify=secure.ca_certificate, timeout=60).status_code == 401

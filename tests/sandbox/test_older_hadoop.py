@@ -6,6 +6,7 @@ from airflow_pyspark_hetero.sandbox import Options, down, up
 from tests.sandbox.jobs import (
     NATIVE,
     Job,
+    assert_hdfs_web_needs_a_ticket,
     get,
     hdfs_shell,
     listening_addresses,
@@ -32,13 +33,15 @@ def cluster(request, tmp_path_factory):
         down(folder)
 
 
-def test_the_daemons_are_of_the_chosen_release(cluster, monkeypatch):
+def test_the_daemons_are_of_the_chosen_release_and_security(cluster, monkeypatch):
     auth = spnego_for(cluster, monkeypatch) if cluster.kerberos else None
     for node in cluster.nodes.values():
         info = get(cluster, f"{node.web_url}/ws/v1/node/info", auth=auth).json()["nodeInfo"]
         assert (info["hadoopVersion"], info["id"]) == (cluster.options.hadoop_version, node.id)
         if cluster.kerberos:
             assert get(cluster, f"{node.web_url}/ws/v1/node/info").status_code == 401
+    if cluster.kerberos:
+        assert_hdfs_web_needs_a_ticket(cluster)
     assert listening_addresses(cluster) == own_addresses(cluster)
 
 
@@ -60,3 +63,11 @@ def test_a_labelled_job_survives_a_restart_of_the_resource_manager(cluster, tmp_
         assert job.finish()["tasks"] == [[NATIVE, NATIVE, []]] * 2
     if cluster.options.log_aggregation:
         wait_until(lambda: job.application_id in hdfs_shell(cluster, "-ls", "-R", "/app-logs"))
+
+
+def test_files_outlive_the_active_name_node(cluster):
+    hdfs_shell(cluster, "-put", __file__, "/tmp/kept")
+    with cluster.name_node_stopped():
+        if cluster.options.high_availability:
+            cluster.fail_over_name_nodes()
+    assert hdfs_shell(cluster, "-cat", "/tmp/kept").startswith(f'"""{__doc__}')
