@@ -6,19 +6,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from airflow_pyspark_hetero.envs.build.spark_support import runs_on
 from airflow_pyspark_hetero.errors import SettingsError
 
 NEWEST_HADOOP = "3.4.1"
 OLDEST_HADOOP = "2.7.7"
 DEFAULT_SPARK_BY_HADOOP = {NEWEST_HADOOP: "4.3.0", "3.1.4": "3.1.3", OLDEST_HADOOP: "2.4.8"}
-# From this Spark on: the default Python, and the minor numbers of the Pythons that can run it at all.
-_PYTHONS_BY_SPARK = {
-    (0, 0): ("3.7", range(4, 8)),
-    (3, 0): ("3.9", range(6, 11)),
-    (3, 4): ("3.11", range(7, 100)),
-    (4, 0): ("3.11", range(9, 100)),
-    (4, 1): ("3.11", range(10, 100)),
-}
+_DEFAULT_PYTHON_MINORS = (11, 9, 7)
 
 
 @dataclass(frozen=True)
@@ -62,12 +56,12 @@ def spark_release(version: str) -> tuple[int, int]:
 
 
 def _choose_python(given: str, spark_version: str) -> str:
-    since = max(release for release in _PYTHONS_BY_SPARK if release <= spark_release(spark_version))
-    default, minors = _PYTHONS_BY_SPARK[since]
+    spark = spark_release(spark_version)
+    default = next(f"3.{minor}" for minor in _DEFAULT_PYTHON_MINORS if runs_on(spark, (3, minor)))
     match = re.fullmatch(r"3\.(\d+)(\.\d+)?", given or default)
     if not match:
         raise SettingsError(f"{given!r} is not a Python version. Give one such as {default}.")
-    if int(match[1]) not in minors:
+    if not runs_on(spark, (3, int(match[1]))):
         raise SettingsError(
             f"Spark {spark_version} does not run on Python {given}. Leave the Python out, to get {default}."
         )
