@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from airflow.providers.common.compat.openlineage.utils import spark as lineage
+from airflow.providers.common.compat.sdk import XCom, conf, mask_secret
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
+from airflow.triggers.base import BaseTrigger
 
+from airflow_pyspark_hetero.jobs.adoption import TaskTry
 from airflow_pyspark_hetero.provider_info import Field
 
 if TYPE_CHECKING or AIRFLOW_V_3_0_PLUS:
@@ -17,58 +23,64 @@ else:
 __all__ = ["BaseOperatorLink", "get_current_context"]
 
 
-def deferrable_by_default() -> bool:
-    from airflow.providers.common.compat.sdk import conf
-
-    return bool(conf.getboolean("operators", "default_deferrable", fallback=False))
-
-
 def stored_xcom(ti_key: Any, key: str) -> Any:
-    from airflow.providers.common.compat.sdk import XCom
-
     return XCom.get_value(ti_key=ti_key, key=key)
 
 
-def remembered(context: Any, key: str, value: str) -> str:
-    """The value first given for this task in this run. Before Airflow 3.3 nothing outlasts a try."""
-    if (store := context.get("task_state_store")) is None:
-        return value
-    if (known := store.get(key)) is None:
-        store.set(key, value)
-    return str(known or value)
+def mask_secrets(secrets: Iterable[str]) -> None:
+    for secret in secrets:
+        mask_secret(secret)
 
 
-def installation_mark(context: Any) -> str:
+def with_lineage(spark_conf: dict[str, Any], parent_job: bool, transport: bool) -> dict[str, Any]:
+    if parent_job:
+        spark_conf = lineage.inject_parent_job_information_into_spark_properties(
+            spark_conf, get_current_context()
+        )
+    if transport:
+        spark_conf = lineage.inject_transport_information_into_spark_properties(
+            spark_conf, get_current_context()
+        )
+    return spark_conf
+
+
+def current_try(context: Any, retries: int) -> TaskTry:
+    ti, run, loop = context["ti"], context.get("dag_run"), context.get("loop")
+    position = (ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index)
+    started, region = getattr(run, "start_date", None), getattr(ti, "region_id", None)
+    return TaskTry(
+        position=(*position, loop.index) if loop else position,
+        run_start=started and started.timestamp(),
+        installation=_installation(ti, run),
+        try_number=ti.try_number,
+        max_tries=ti.max_tries,
+        retries=retries,
+        clears=getattr(run, "clear_number", None) or 0,
+        region=str(region) if region and region.int else "",
+    )
+
+
+def _installation(ti: Any, run: Any) -> str:
     """Differs between Airflow installations, and outlasts the clearing of a run. Empty if there is none."""
     if AIRFLOW_V_3_0_PLUS:
-        return str(getattr(context["ti"], "dag_version_id", None) or "")
-    if not (run_number := getattr(context.get("dag_run"), "id", None)):
+        return str(getattr(ti, "dag_version_id", None) or "")
+    if not getattr(run, "id", None):
         return ""
-    from airflow.models.tasklog import LogTemplate
-    from airflow.utils.session import create_session
-
-    # The first log template is dated to the microsecond when the database is made.
-    with create_session() as session:
-        made = session.query(LogTemplate.created_at).order_by(LogTemplate.id).limit(1).scalar()
-    return f"{run_number} {made}"
+    # Only a digest of this leaves the process. Every part of one Airflow has the same random key.
+    database = str(conf.get("database", "sql_alchemy_conn")).rpartition("@")[2]
+    return f"{run.id} {run.creating_job_id} {database} {conf.get('core', 'fernet_key')}"
 
 
 def triggers_are_told_of_kills() -> bool:
-    from airflow.triggers.base import BaseTrigger
-
     return hasattr(BaseTrigger, "on_kill")
 
 
 def task_state(ti: Any) -> str | None:
     """Asked from the triggerer. A cleared task has no state."""
     if not AIRFLOW_V_3_0_PLUS:
-        from airflow.models.taskinstance import TaskInstance
-
-        found = TaskInstance.get_task_instance(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-        return found and found.state
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    states = RuntimeTaskInstance.get_task_states(
+        found = ti.get_task_instance(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+        return str(found.state) if found and found.state else None
+    states = import_module("airflow.sdk.execution_time.task_runner").RuntimeTaskInstance.get_task_states(
         dag_id=ti.dag_id, task_ids=[ti.task_id], run_ids=[ti.run_id], map_index=ti.map_index
     )
     state: str | None = next(iter(states.get(ti.run_id, {}).values()), None)
@@ -76,16 +88,10 @@ def task_state(ti: Any) -> str | None:
 
 
 def form_widget(field: Field) -> Any:
-    """Before 3.2, Airflow builds a connection's form from these."""
-    from flask_appbuilder.fieldwidgets import BS3PasswordFieldWidget, BS3TextFieldWidget
-    from wtforms import PasswordField, StringField
-
+    """Before 3.2, Airflow builds a connection's form from these. Later ones may not have the libraries."""
+    widgets, forms = import_module("flask_appbuilder.fieldwidgets"), import_module("wtforms")
     if field.is_secret:
-        return PasswordField(field.label, widget=BS3PasswordFieldWidget(), description=field.help)
-    return StringField(field.label, widget=BS3TextFieldWidget(), description=field.help)
-
-
-def run_post_submit_commands(hook: Any) -> None:
-    """Version 5.6 of the Spark provider has none."""
-    if run := getattr(hook, "_run_post_submit_commands", None):
-        run()
+        return forms.PasswordField(
+            field.label, widget=widgets.BS3PasswordFieldWidget(), description=field.help
+        )
+    return forms.StringField(field.label, widget=widgets.BS3TextFieldWidget(), description=field.help)

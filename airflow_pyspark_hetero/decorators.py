@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from airflow.providers.common.compat.sdk import DecoratedOperator, task_decorator_factory
 
+from airflow_pyspark_hetero import jobs
+from airflow_pyspark_hetero.containers.function_driver import INJECTED
 from airflow_pyspark_hetero.errors import SettingsError
-from airflow_pyspark_hetero.function.driver import INJECTED
 from airflow_pyspark_hetero.operators import HeteroPySparkSubmitOperator
-
-if TYPE_CHECKING:
-    from airflow_pyspark_hetero.function.result import ResultFile
-    from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
-    from airflow_pyspark_hetero.submit.run import Run
+from airflow_pyspark_hetero.secrets import secrets_in
+from airflow_pyspark_hetero.settings.function import FunctionCall
+from airflow_pyspark_hetero.settings.spec import JobSpec
 
 # What **kwargs receives. The rest of the context is live objects, which cannot leave the worker.
 _PLAIN_CONTEXT = (
@@ -36,38 +36,34 @@ class HeteroPySparkDecoratedOperator(DecoratedOperator, HeteroPySparkSubmitOpera
             raise SettingsError("@task.hetero_pyspark runs the function. Remove application.")
         signature = inspect.signature(python_callable)
         for_callers = [each for each in signature.parameters.values() if each.name not in INJECTED]
-        vars(python_callable)["__signature__"] = signature.replace(parameters=for_callers)
-        kwargs.setdefault("name", kwargs["task_id"])
+        python_callable.__signature__ = signature.replace(parameters=for_callers)  # type: ignore[attr-defined]
         super().__init__(python_callable=python_callable, **kwargs)
 
-    def _job_arguments(self, hook: HeteroPySparkSubmitHook, run: Run, context: Any) -> dict[str, Any]:
-        from airflow_pyspark_hetero.function.script import job_script
+    def _read_settings(self, context: Any) -> tuple[JobSpec, jobs.ClusterConfig]:
+        spec, config = super()._read_settings(context)
+        call = FunctionCall(self.python_callable, self._bound_arguments(context), self.do_xcom_push)
+        return replace(spec, function=call), config
 
-        prepare_result = self._result_file(hook, run).prepare if self.do_xcom_push else None
-        script = job_script(self.python_callable, self._bound_arguments(context), prepare_result)
-        return {"application": str(run.cluster.workspace.write("hetero_task.py", script.encode()))}
+    def _secrets_in(self, field: str, value: Any) -> set[str]:
+        if field == "op_args":  # only their parameters' names tell
+            return secrets_in(
+                [value, dict(zip(inspect.signature(self.python_callable).parameters, value, strict=False))]
+            )
+        return secrets_in(value)
 
-    def _result(self, hook: HeteroPySparkSubmitHook, run: Run) -> Any:
+    def _result(self, submission: jobs.Submission) -> Any:
         if not self.do_xcom_push:
             return None
 
         def remove_result(context: Any) -> None:
-            with hook.running(run.identity) as later:
-                self._result_file(hook, later).delete()
+            with jobs.Cluster(submission.cluster.config) as cluster:
+                submission.result_file(cluster).delete()
 
-        if hook.runs_in_cluster(run.cluster):
+        if submission.in_cluster:
             # Until Airflow has recorded the success, a retry may still need the file.
             theirs: Any = self.on_success_callback or []
-            vars(self)["on_success_callback"] = [
-                remove_result,
-                *(theirs if isinstance(theirs, list) else [theirs]),
-            ]
-        return self._result_file(hook, run).read()
-
-    def _result_file(self, hook: HeteroPySparkSubmitHook, run: Run) -> ResultFile:
-        from airflow_pyspark_hetero.function.result import ResultFile
-
-        return ResultFile(run.cluster, run.identity, in_cluster=hook.runs_in_cluster(run.cluster))
+            self.on_success_callback = [remove_result, *(theirs if isinstance(theirs, list) else [theirs])]
+        return submission.result_file().read()
 
     def _bound_arguments(self, context: Any) -> dict[str, Any]:
         signature = inspect.signature(self.python_callable)

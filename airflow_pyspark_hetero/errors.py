@@ -26,7 +26,11 @@ class UnreachableError(HeteroPySparkError):
 
 
 class RefusedError(UnreachableError):
-    """A YARN web service answers, but not to our user."""
+    """A YARN web service answers, and will not do this for our user."""
+
+
+class BadAnswerError(UnreachableError):
+    """Something answers in a YARN web service's place, such as a gateway that cannot reach it just now."""
 
 
 class JobError(HeteroPySparkError):

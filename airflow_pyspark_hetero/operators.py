@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, NoReturn
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.providers.common.compat.sdk import XComArg
+from airflow.providers.common.compat.sdk import conf as airflow_conf
 
-from airflow_pyspark_hetero import compat
-from airflow_pyspark_hetero.errors import JobError, UnreachableError
-from airflow_pyspark_hetero.hooks import UPSTREAM_ARGUMENTS, HeteroPySparkSubmitHook
+from airflow_pyspark_hetero import compat, jobs
+from airflow_pyspark_hetero.errors import HeteroPySparkError, SettingsError
+from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
+from airflow_pyspark_hetero.jobs.adoption import SERIES_NOTE, TAGS_NOTE, identify
+from airflow_pyspark_hetero.jobs.states import State
 from airflow_pyspark_hetero.links import YarnApplicationLink
-from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.plan.tags import Identity
+from airflow_pyspark_hetero.secrets import secrets_in
+from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.settings.spec import JobSpec, argument_cleaners
+from airflow_pyspark_hetero.triggers import YarnApplicationTrigger
+from airflow_pyspark_hetero.yarn.application import Application
 
-if TYPE_CHECKING:
-    from airflow_pyspark_hetero.submit.identity import Identity
-    from airflow_pyspark_hetero.submit.run import Run
+log = logging.getLogger(__name__)
 
-_OWN_ARGUMENTS = (
-    *("envs", "requirements", "python_version", "architectures", "refresh_requirements"),
-    *("driver_python", "node_label"),
+_NOT_TEMPLATED = (
+    *("java_class", "repositories", "total_executor_cores", "spark_binary", "verbose"),
+    *("use_krb5ccache", "yarn_rm_auth", "status_poll_interval"),
 )
-# Upstream keeps these private, which keeps them from being templated.
-_NEWLY_TEMPLATED = (
-    *("archives", "conn_id", "deploy_mode", "yarn_queue"),
-    *("num_executors", "executor_cores", "executor_memory", "driver_memory"),
-)
+
+
+def _setting(section: str, key: str) -> bool:
+    return bool(airflow_conf.getboolean(section, key, fallback=False))
 
 
 class HeteroPySparkSubmitOperator(SparkSubmitOperator):
@@ -40,6 +46,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     :param envs: architecture -> archive location; replaces the connection's set
     :param requirements: a list, or the path of a requirements.txt or environment.yml; instead of envs
     :param python_version: the Python to build for; by default the worker's
+    :param glibc: the oldest glibc among the nodes; replaces the connection's
     :param architectures: the CPUs to build for; by default x86_64 and aarch64
     :param refresh_requirements: resolve the requirements again instead of reusing the stored build
     :param driver_python: client mode: an interpreter on the worker, instead of the job's environment
@@ -49,139 +56,188 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     """
 
     template_fields: Sequence[str] = (
-        *SparkSubmitOperator.template_fields,
-        *_NEWLY_TEMPLATED,
-        *_OWN_ARGUMENTS,
+        "conn_id",
+        *(name for name in argument_cleaners() if name not in _NOT_TEMPLATED),
     )
     operator_extra_links = (YarnApplicationLink(),)
-    _was_stopped = False
-    _current_identity: Identity | None = None
+    submission: jobs.Submission | None = None
+    """The latest try in this process."""
 
     def __init__(
         self,
         *,
-        conn_id: str = DEFAULT_CONN_ID,
         envs: Mapping[str, str] | None = None,
         requirements: Sequence[str] | str | None = None,
         python_version: str | None = None,
+        glibc: str | None = None,
         architectures: Sequence[str] | None = None,
         refresh_requirements: bool | str = False,
         driver_python: str | None = None,
         node_label: str | None = None,
-        deferrable: bool = compat.deferrable_by_default(),
+        deferrable: bool = _setting("operators", "default_deferrable"),
+        # Upstream keeps the rest private, gives them other defaults, or lacks them in some releases.
+        conn_id: str = DEFAULT_CONN_ID,
+        name: str = "",
+        archives: Sequence[str] | str | None = None,
+        deploy_mode: str | None = None,
+        yarn_queue: str | None = None,
+        num_executors: int | str | None = None,
+        executor_cores: int | str | None = None,
+        total_executor_cores: int | None = None,
+        executor_memory: str | None = None,
+        driver_memory: str | None = None,
+        java_class: str | None = None,
+        repositories: str | None = None,
+        spark_binary: str | None = None,
+        verbose: bool = False,
+        use_krb5ccache: bool = False,
+        yarn_rm_auth: Any = None,
+        status_poll_interval: float = 1,
+        post_submit_commands: Sequence[str] | None = None,
+        track_driver_via_k8s_api: bool = False,
+        openlineage_inject_parent_job_info: bool = _setting("openlineage", "spark_inject_parent_job_info"),
+        openlineage_inject_transport_info: bool = _setting("openlineage", "spark_inject_transport_info"),
         durable: bool | None = None,
+        reconnect_on_retry: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(conn_id=conn_id, **kwargs)
-        # Written straight into the instance: Airflow's attribute hook costs more than all the rest here.
-        vars(self).update({name: getattr(self, f"_{name}") for name in _NEWLY_TEMPLATED})
-        vars(self).update(
-            envs=envs,
-            requirements=requirements,
-            python_version=python_version,
-            architectures=architectures,
-            refresh_requirements=refresh_requirements,
-            driver_python=driver_python,
-            node_label=node_label,
-        )
-        self.deferrable = deferrable
-        # Upstream turns its own off before Airflow 3.3, for want of a store that we do not need.
-        self.durable = kwargs.get("reconnect_on_retry") is not False if durable is None else durable
-
-    def _set_xcomargs_dependencies(self) -> None:
-        """Airflow would search each templated field on its own, and we have twice as many as upstream."""
-        values = (getattr(self, field, None) for field in self.template_fields)
-        XComArg.apply_upstream_relationship(self, [value for value in values if value is not None])
+        super().__init__(conn_id=conn_id, name=name, **kwargs)
+        self.envs, self.requirements, self.architectures = envs, requirements, architectures
+        self.python_version, self.glibc = python_version, glibc
+        self.refresh_requirements, self.driver_python = refresh_requirements, driver_python
+        self.node_label, self.deferrable = node_label, deferrable
+        self.conn_id, self.deploy_mode, self.yarn_queue = conn_id, deploy_mode, yarn_queue
+        self.archives, self.java_class, self.repositories = archives, java_class, repositories
+        self.num_executors, self.total_executor_cores = num_executors, total_executor_cores
+        self.executor_cores, self.executor_memory = executor_cores, executor_memory
+        self.driver_memory, self.spark_binary, self.verbose = driver_memory, spark_binary, verbose
+        self.use_krb5ccache, self.yarn_rm_auth = use_krb5ccache, yarn_rm_auth
+        self.status_poll_interval = status_poll_interval
+        self.post_submit_commands: Any = post_submit_commands
+        self.track_driver_via_k8s_api = track_driver_via_k8s_api
+        self.openlineage_inject_parent_job_info = openlineage_inject_parent_job_info
+        self.openlineage_inject_transport_info = openlineage_inject_transport_info
+        self.durable = reconnect_on_retry is not False if durable is None else durable
 
     def execute(self, context: Any) -> Any:
-        self._add_lineage_to_conf(context)
-        hook = self._hook = self._get_hook()
-        identity = self._current_identity = self._identity(context)
-        with hook.running(identity, lambda *known: self._publish(context, *known)) as run:
-            self._raise_if_stopped()
-            hook.start(run, self._job_arguments(hook, run, context))
-            if run.is_over or not self._can_defer(run):
-                hook.wait(run)
-                return self._result(hook, run)
-            from airflow_pyspark_hetero.triggers import YarnApplicationTrigger
-
-            trigger = YarnApplicationTrigger.following(run, vars(self)["conn_id"], hook.shortest_poll_seconds)
-        self._raise_if_stopped()
+        with self._submitting(context) as submission:
+            submission.start()
+            if not self._can_defer(submission):
+                submission.wait()
+                return self._result(submission)
+            submission.detach()
+        route = jobs.route_to(submission.cluster.config, submission.spec)
+        trigger = YarnApplicationTrigger(
+            self.conn_id, str(submission.application_id), route, submission.spec.shortest_poll_seconds
+        )
         self.defer(trigger=trigger, method_name="execute_complete", timeout=self._time_left(context))
 
     def execute_complete(self, context: Any, event: Mapping[str, str]) -> Any:
-        from airflow_pyspark_hetero.yarn.application import Application
-
-        hook = self._hook = self._get_hook()
-        application_id = event["application_id"]
-        with hook.running(self._identity(context)) as run:
-            self._publish(context, application_id, event["tracking_url"])
-            if "error" in event:
-                raise JobError(event["error"])
-            application = None
-            with suppress(UnreachableError):
-                application = run.cluster.manager.application(application_id)
-            run.conclude(application or Application(application_id, event["state"], event["final_status"]))
-            return self._result(hook, run)
+        application_id, seen = event["application_id"], None
+        if "error" in event:
+            log.warning("The trigger gave up, so this worker asks YARN: %s", event["error"])
+        else:
+            seen = Application(application_id, event["state"], event["final_status"])
+        with self._submitting(context) as submission:
+            submission.resume(application_id, seen)
+            return self._result(submission)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
         if next_method == "__fail__":  # the deferral timed out, or its trigger crashed
-            self._kill_by_tag(self._identity(context))
+            self._new_submission(context).stop()
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
-        self._was_stopped = True
-        if isinstance(self._hook, HeteroPySparkSubmitHook) and self._hook._run:
-            self._hook.on_kill()
-        else:  # no job is being followed, but an earlier try or a deferral may have left one
-            self._kill_by_tag(self._current_identity or self._identity(compat.get_current_context()))
+        # With no try under way, an earlier one or a deferral may have left an application.
+        self.submission = self.submission or self._new_submission(compat.get_current_context())
+        self.submission.stop()
 
-    def _raise_if_stopped(self) -> None:
-        if self._was_stopped:
-            raise JobError("The task was stopped.")
+    def dry_run(self) -> None:
+        """Shows the command. Upstream's would show each templated field, secrets included."""
+        for line in jobs.describe_command(*self._read_settings({}), Identity.unique()):
+            log.info("%s", line)
 
-    def _job_arguments(self, hook: HeteroPySparkSubmitHook, run: Run, context: Any) -> dict[str, Any]:
-        return {"application": self.application}
+    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
+        """Airflow stores the rendered fields before execute(), and for a mapped task calls only this."""
+        rendered = super().render_template(content, *args, **kwargs)
+        for field in self.template_fields:
+            if getattr(self, field) is content:
+                compat.mask_secrets(self._secrets_in(field, rendered))
+        return rendered
 
-    def _result(self, hook: HeteroPySparkSubmitHook, run: Run) -> Any:
+    def render_template_fields(self, *args: Any, **kwargs: Any) -> None:
+        """For a field that is a function, Airflow does not call render_template()."""
+        computed = [field for field in self.template_fields if callable(getattr(self, field))]
+        super().render_template_fields(*args, **kwargs)
+        for field in computed:
+            compat.mask_secrets(self._secrets_in(field, getattr(self, field)))
+
+    def execute_resumable(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise SettingsError("This operator adopts applications by their YARN tags. Call execute() instead.")
+
+    submit_job = poll_until_complete = get_job_status = get_job_result = execute_resumable
+    is_job_active = is_job_succeeded = execute_resumable
+
+    def _read_settings(self, context: Any) -> tuple[JobSpec, jobs.ClusterConfig]:
+        dag = self.get_dag()
+        hook = HeteroPySparkSubmitHook(
+            conn_id=self.conn_id,
+            search_folder=dag.folder if dag else None,
+            track_driver_via_k8s_api=self.track_driver_via_k8s_api,
+            openlineage_inject_parent_job_info=self.openlineage_inject_parent_job_info and "ti" in context,
+            openlineage_inject_transport_info=self.openlineage_inject_transport_info and "ti" in context,
+            **{name: getattr(self, name) for name in argument_cleaners()},
+        )
+        return replace(hook.spec, name=hook.spec.name or self._default_name(context)), hook.read_config()
+
+    def _secrets_in(self, field: str, value: Any) -> set[str]:
+        return secrets_in(value)
+
+    def _result(self, submission: jobs.Submission) -> Any:
         return None
 
-    def _get_hook(self) -> HeteroPySparkSubmitHook:
-        held = vars(self)
-        arguments = {
-            name: held[name] if name in held else held[f"_{name}"]
-            for name in (*UPSTREAM_ARGUMENTS, *_OWN_ARGUMENTS)
-            if name in held or f"_{name}" in held
-        }
-        dag = self.get_dag()
-        return HeteroPySparkSubmitHook(**arguments, search_folder=dag.folder if dag else None)
+    @contextmanager
+    def _submitting(self, context: Any) -> Iterator[jobs.Submission]:
+        try:
+            submission = self._new_submission(context)
+            if not (self.submission and self.submission.state is State.STOPPED):
+                self.submission = submission
+            with self.submission:
+                yield self.submission
+        except HeteroPySparkError as error:
+            raise type(error)(
+                *error.args
+            ) from None  # anew, since our stack frames would only bury the message
 
-    def _identity(self, context: Any) -> Identity:
-        from airflow_pyspark_hetero.digests import digest_of_text
-        from airflow_pyspark_hetero.submit.identity import Identity
+    def _new_submission(self, context: Any) -> jobs.Submission:
+        settings, identity = self._read_settings(context), self._identify(context)
+        return jobs.Submission(*settings, identity, on_application=partial(self._publish, context))
 
-        ti, started = context.get("ti"), getattr(context.get("dag_run"), "start_date", None)
-        if ti is None:
+    def _identify(self, context: Any) -> Identity:
+        if context.get("ti") is None:
             return Identity.unique()
-        names = (ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index)
-        # Both tell this Airflow from another with the same DAG. Clearing a finished run changes its
-        # start, and a new version of the DAG may change the mark, so each covers for the other.
-        start = digest_of_text(*names, started and started.timestamp())
-        task = digest_of_text(*names, compat.installation_mark(context) or start)
-        task, start = compat.remembered(context, "hetero_tags", f"{task} {start}").split()
-        identity = Identity.of_try(task, ti.try_number, ti.max_tries, self.retries or 0, start)
+        store = context.get("task_state_store")
+        notes = None if store is None else {key: store.get(key) for key in (TAGS_NOTE, SERIES_NOTE)}
+        identity, new_notes = identify(compat.current_try(context, self.retries or 0), notes)
+        for key, note in new_notes.items():
+            if notes is not None and notes[key] != note:
+                store.set(key, note)
         return identity if self.durable else replace(identity, may_adopt=False)
 
-    def _kill_by_tag(self, identity: Identity) -> None:
-        hook = self._hook if isinstance(self._hook, HeteroPySparkSubmitHook) else self._get_hook()
-        with hook.running(identity):
-            hook.on_kill()
+    def _default_name(self, context: Any) -> str:
+        index = getattr(context.get("ti"), "map_index", None)
+        return f"{self.dag_id}.{self.task_id}" + ("" if index in (None, -1) else f"[{index}]")
 
-    def _can_defer(self, run: Run) -> bool:
-        if self.deferrable and (getattr(self, "_yarn_rm_auth", None) or not run.has_rest):
-            self.log.info("Waiting in the worker: the triggerer could not reach the ResourceManager as we do")
+    def _can_defer(self, submission: jobs.Submission) -> bool:
+        if not self.deferrable or submission.state is not State.FOLLOWING:
             return False
-        return self.deferrable
+        if self.yarn_rm_auth or not submission.uses_rest:
+            log.info("Waiting in the worker: the triggerer could not reach the ResourceManager as we do")
+            return False
+        if not submission.cluster.manager.would_kill(str(submission.application_id)):
+            log.info("Waiting in the worker: the ResourceManager would not let the triggerer kill the job")
+            return False
+        return True
 
     def _time_left(self, context: Any) -> timedelta | None:
         if self.execution_timeout is None:
@@ -190,7 +246,6 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         return max(self.execution_timeout - spent, timedelta(seconds=1))
 
     def _publish(self, context: Any, application_id: str, page: str | None) -> None:
-        self.log.info("YARN application %s: %s", application_id, page or "")
         if (ti := context.get("ti")) is None:
             return
         ti.xcom_push("application_id", application_id)
@@ -199,15 +254,3 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
             # Airflow 3 would push the link only when the task ends.
             if link_key := getattr(YarnApplicationLink(), "xcom_key", None):
                 ti.xcom_push(link_key, page)
-
-    def _add_lineage_to_conf(self, context: Any) -> None:
-        from airflow.providers.common.compat.openlineage.utils import spark
-
-        if self._openlineage_inject_parent_job_info:
-            self.conf = spark.inject_parent_job_information_into_spark_properties(
-                dict(self.conf or {}), context
-            )
-        if self._openlineage_inject_transport_info:
-            self.conf = spark.inject_transport_information_into_spark_properties(
-                dict(self.conf or {}), context
-            )

@@ -14,7 +14,6 @@ class Field(NamedTuple):
     is_secret: bool = False
 
 
-DEFAULT_CONN_ID = "spark_hetero_default"
 CONNECTION_TYPE = "spark_hetero"
 CONNECTION_NAME = "Spark on mixed-CPU YARN"
 FIELDS = {
@@ -59,6 +58,9 @@ FIELDS = {
     ),
     "spark-binary": Field(
         "Spark command", "Empty: spark-submit. It must be on the worker's PATH.", "spark3-submit"
+    ),
+    "spark_home": Field(
+        "Spark folder", "Only if the Spark command is a wrapper script that hides it.", "/usr/lib/spark"
     ),
     "spark_conf_dir": Field("Spark conf folder", "Folder with spark-defaults.conf.", "/etc/spark/conf"),
     "yarn_conf_dir": Field("YARN conf folder", "Only if yarn-site.xml is kept apart.", "/etc/yarn/conf"),

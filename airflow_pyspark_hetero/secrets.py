@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
 # `token_column` and `credentials.provider` only speak of a secret.
 _ABOUT_A_SECRET = re.compile(
     r" (col|columns?|fields?|files?|path|dir|name|provider|class|type|count|enabled|interval|length|regex)$"
-    r"|\b(max|min|num) tokens$"
+    r"|\b((max|min|num) tokens|renewal credentials)$"
 )
 _KEY_OF_DATA = re.compile(
     r"\b(partition|primary|foreign|unique|sort|order|join|merge|group|row|record|shard|bucket|dedup|business"

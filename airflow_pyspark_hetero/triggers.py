@@ -5,21 +5,16 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_pyspark_hetero import compat
+from airflow_pyspark_hetero import compat, jobs
 from airflow_pyspark_hetero.errors import HeteroPySparkError
 from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
-from airflow_pyspark_hetero.submit.directions import directions_to, manager_at
-from airflow_pyspark_hetero.yarn.application import Outcome
-from airflow_pyspark_hetero.yarn.follow import Follower, kill_and_wait
-from airflow_pyspark_hetero.yarn.rest import MAX_CONNECTIONS, ResourceManager
-
-if TYPE_CHECKING:
-    from airflow_pyspark_hetero.submit.run import Run
+from airflow_pyspark_hetero.yarn.follow import Follower
+from airflow_pyspark_hetero.yarn.rest import MAX_CONNECTIONS
 
 T = TypeVar("T")
 
@@ -31,6 +26,8 @@ _calls: set[asyncio.Task[Any]] = set()  # the loop itself holds tasks only weakl
 
 
 class YarnApplicationTrigger(BaseTrigger):
+    """Deferred tasks store its arguments by name. `directions` is a route, as jobs/route.py makes it."""
+
     def __init__(
         self, conn_id: str, application_id: str, directions: dict[str, Any], shortest_poll_seconds: float = 0
     ) -> None:
@@ -38,40 +35,34 @@ class YarnApplicationTrigger(BaseTrigger):
         self.conn_id, self.application_id = conn_id, application_id
         self.directions, self.shortest_poll_seconds = directions, shortest_poll_seconds
 
-    @classmethod
-    def following(cls, run: Run, conn_id: str, shortest_poll_seconds: float) -> YarnApplicationTrigger:
-        return cls(conn_id, str(run.application_id), directions_to(run.cluster), shortest_poll_seconds)
-
     def serialize(self) -> tuple[str, dict[str, Any]]:
         names = ("conn_id", "application_id", "directions", "shortest_poll_seconds")
         return f"{__name__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         try:
-            manager = await _in_thread(self._manager, _POLLERS)
-            ending = await self._follow(manager)
+            ending = await self._follow()
+        except HeteroPySparkError as error:
+            ending = {"error": str(error)}
         except asyncio.CancelledError:
             if not compat.triggers_are_told_of_kills():
                 await _in_thread(self._kill_if_taken_away, _KILLERS)
             raise
-        page = manager.page(self.application_id)
-        yield TriggerEvent({"application_id": self.application_id, "tracking_url": page, **ending})
+        yield TriggerEvent({"application_id": self.application_id, **ending})
 
     async def on_kill(self) -> None:
         await _in_thread(self._kill, _KILLERS)
 
-    async def _follow(self, manager: ResourceManager) -> dict[str, str]:
-        follower = Follower(
-            manager, self.application_id, max(self.shortest_poll_seconds, _SHORTEST_POLL_SECONDS)
-        )
+    async def _follow(self) -> dict[str, str]:
+        cluster = await _in_thread(self._cluster, _POLLERS)
+        pace = max(self.shortest_poll_seconds, _SHORTEST_POLL_SECONDS)
+        follower = Follower(cluster.manager, self.application_id, pace)
         while True:
-            try:
-                application = await _in_thread(follower.poll, _POLLERS)
-            except HeteroPySparkError as error:
-                return {"error": str(error)}
-            if application and application.outcome is not Outcome.UNFINISHED:
-                return {"state": application.state, "final_status": application.final_status}
+            application = await _in_thread(follower.poll, _POLLERS)
+            if application and application.is_finished:
+                break
             await asyncio.sleep(follower.delay)
+        return {"state": application.state, "final_status": application.final_status}
 
     def _kill_if_taken_away(self) -> None:
         # A triggerer that is shutting down cancels too, but leaves the task deferred.
@@ -79,10 +70,12 @@ class YarnApplicationTrigger(BaseTrigger):
             self._kill()
 
     def _kill(self) -> None:
-        kill_and_wait(self._manager(), [self.application_id])
+        self._cluster().kill(self.application_id)
 
-    def _manager(self) -> ResourceManager:
-        return manager_at(self.directions, HeteroPySparkSubmitHook(conn_id=self.conn_id).settings)
+    def _cluster(self) -> jobs.RemoteCluster:
+        return jobs.RemoteCluster.reach(
+            self.directions, HeteroPySparkSubmitHook(conn_id=self.conn_id).settings
+        )
 
 
 async def _in_thread(function: Callable[[], T], pool: ThreadPoolExecutor) -> T:

@@ -20,11 +20,13 @@ from benchmarks.build import SETS
 # A new process with an empty cache folder, as on a new worker. The time includes opening the store.
 CHECK = """
 import json, resource, sys, time
-from airflow_pyspark_hetero.submit.checkup import check_environments
-from airflow_pyspark_hetero.submit.cluster import Cluster
-from airflow_pyspark_hetero.submit.connection import ConnectionSettings
+from airflow_pyspark_hetero.jobs.checks import check_environments
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import ConnectionSettings
 started = time.perf_counter()
-with Cluster(ConnectionSettings(envs=json.loads(sys.argv[1]), archive_store=sys.argv[2])) as cluster:
+connection = ConnectionSettings(envs=json.loads(sys.argv[1]), archive_store=sys.argv[2])
+with Cluster(ClusterConfig.read(connection)) as cluster:
     archives, findings = check_environments(cluster)
 assert all(each.contents for each in archives.values()) and not findings.faults, findings
 seconds = time.perf_counter() - started

@@ -19,9 +19,9 @@ from typing import Any
 
 from airflow_pyspark_hetero import sandbox
 from airflow_pyspark_hetero.sandbox.cluster import Sandbox
-from benchmarks.live.airflow import Airflow
-from benchmarks.live.scenarios import SCENARIOS, Scenario
-from benchmarks.live.trial import Tally, variables_for
+from harness.airflow import Airflow
+from harness.scenarios import SCENARIOS, Scenario
+from harness.trial import Tally, variables_for
 
 OPERATORS = ("stock", "ours")
 

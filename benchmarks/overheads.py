@@ -15,8 +15,8 @@ from airflow_pyspark_hetero.envs.build import build, read_request
 from airflow_pyspark_hetero.envs.resolve import inspect_archives, unpack_here
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.plan.selector import Choice, selector_text
 from airflow_pyspark_hetero.store.entries import Store
-from airflow_pyspark_hetero.submit.selector import Choice, selector
 from benchmarks.build import SETS
 
 COMMAND = Path(sys.executable).with_name("pyspark-hetero")
@@ -50,7 +50,7 @@ def selector_row(sandbox, folder):
     with unpack_here(archive, file_systems) as unpacked:
         environment = archive.environment_for(cpu)
         (script := folder / "select_python.sh").write_text(
-            selector({cpu: Choice(str(unpacked), environment)})
+            selector_text({cpu: Choice(str(unpacked), environment)})
         )
         script.chmod(0o700)
         python = unpacked / environment.root / environment.interpreter
@@ -104,11 +104,11 @@ def own_cpu_row(folder):
 
 
 def decorator_rows():
-    from airflow_pyspark_hetero.function.script import job_script
+    from airflow_pyspark_hetero.settings.function import FunctionCall
     from benchmarks.workloads import trivial
 
     for count in (100_000, 1_000_000):
-        [seconds] = medians(3, lambda count=count: job_script(trivial, {"rows": list(range(count))}, None))
+        [seconds] = medians(3, FunctionCall(trivial, {"rows": list(range(count))}).job_script)
         yield f"Packing a function with {count:,} values", f"{seconds:.2f} s"
 
 

@@ -3,16 +3,19 @@
 import json
 import os
 import sys
+import threading
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
+from harness.fake_manager import FakeManager
 from tests.archives import environment, pack
 
 SCRIPT = """#!{python} -S
-# stands in for org.apache.spark.deploy.SparkSubmit
 import json, os, sys, urllib.parse
 words = sys.argv[1:]
 options = {{flag: value for flag, value in zip(words, words[1:]) if flag in ("--files", "--keytab")}}
@@ -28,6 +31,11 @@ json.dump(
     ),
     open({record!r}, "w"),
 )
+if "FAKE_MANAGER" in os.environ:
+    import urllib.request
+    [tags] = [word.partition("=")[2] for word in words if word.startswith("spark.yarn.tags=")]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler(dict()))
+    direct.open(os.environ["FAKE_MANAGER"], json.dumps(dict(tags=tags)).encode())
 exec(os.environ.get("THEN", ""))
 """
 
@@ -85,6 +93,22 @@ class Recorder:
     @property
     def last_call(self):
         return Call(**json.loads(self.record.read_text()))
+
+
+def context_of_try(try_number, max_tries=2, run_id="run", **more):
+    """As much of Airflow's context as the operator reads. Its XComs are in `ti.xcoms`."""
+    ti = SimpleNamespace(dag_id="dag", run_id=run_id, task_id="job", map_index=-1, xcoms={})
+    vars(ti).update(try_number=try_number, max_tries=max_tries, xcom_push=ti.xcoms.__setitem__, **more)
+    return {"ti": ti, "dag_run": SimpleNamespace(start_date=datetime(2027, 1, 4, tzinfo=timezone.utc))}
+
+
+@pytest.fixture
+def manager():
+    with FakeManager() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.may_answer.set()
+        server.shutdown()
 
 
 @pytest.fixture

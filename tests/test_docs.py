@@ -8,8 +8,8 @@ import pytest
 from airflow.providers.common.compat.sdk import DAG
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator, cli
-from airflow_pyspark_hetero.submit.connection import read_connection
-from airflow_pyspark_hetero.submit.settings import WORKER_VARIABLES
+from airflow_pyspark_hetero.settings.connection import read_connection
+from airflow_pyspark_hetero.settings.job import WORKER_VARIABLES, resolve_job
 from tests.cluster.jobs import FOREIGN
 
 ROOT = Path(__file__).parents[1]
@@ -39,18 +39,13 @@ def tasks_made_by(code, folder, monkeypatch):
     ],
 )
 def test_python_runs_and_its_tasks_have_sound_settings(code, tmp_path, monkeypatch):
-    from airflow_pyspark_hetero.function.script import job_script
-    from airflow_pyspark_hetero.submit.connection import ConnectionSettings
-    from airflow_pyspark_hetero.submit.settings import read_access, read_job
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYSPARK_HETERO_SANDBOX", str(tmp_path / "sandbox"))
+    monkeypatch.setenv("AIRFLOW_CONN_SPARK_HETERO_DEFAULT", '{"conn_type": "spark_hetero", "host": "yarn"}')
     Path("score.py").touch()
     for task in tasks_made_by(code, tmp_path, monkeypatch):
-        if hasattr(task, "python_callable"):
-            job_script(task.python_callable, {}, None)
-        arguments = {**task._get_hook()._task, "application": task.application or "score.py"}
-        job = read_job(arguments, ConnectionSettings(), read_access(arguments, [tmp_path]), {}, [tmp_path])
+        job = resolve_job(*task._read_settings({}))
         assert job.request or job.envs
 
 
@@ -87,7 +82,9 @@ def test_links_lead_somewhere():
 
 
 def test_the_listed_variables_do_stay_on_the_worker():
-    listed = re.search(r"`\*_CONF_DIR`(.*?)\n\n", (ROOT / "docs/reference.md").read_text(), re.DOTALL)[1]
+    listed = re.search(r"(`HADOOP_CONF_DIR`, .*?)\n\n", (ROOT / "docs/reference.md").read_text(), re.DOTALL)[
+        1
+    ]
     assert all(WORKER_VARIABLES.fullmatch(name) for name in re.findall(r"`(\w+)`", listed))
 
 

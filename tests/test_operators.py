@@ -1,23 +1,19 @@
 import base64
 import copy
-import inspect
 import os
 import re
 import subprocess
 import sys
-from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
-from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.providers.common.compat.sdk import DAG
 
 from airflow_pyspark_hetero import HeteroPySparkError, HeteroPySparkSubmitHook, HeteroPySparkSubmitOperator
 from airflow_pyspark_hetero.errors import ArchiveError, JobError, SettingsError
-from airflow_pyspark_hetero.hooks import UPSTREAM_ARGUMENTS
+from tests.recording import context_of_try
 
 SELECTOR = "./select_python.sh"
 
@@ -57,6 +53,8 @@ def test_cluster_mode_drops_interpreters_of_the_worker_and_the_site(recorder, mo
         ({"deploy_mode": "Cluster "}, {}),
         ({"conn_type": "spark", "deploy-mode": "cluster"}, {}),
         ({"host": "yarn-cluster"}, {}),
+        ({"conn_type": "spark", "host": "yarn://yarn-master", "deploy-mode": "cluster"}, {}),
+        ({"conn_type": "yarn", "host": "yarn-master", "deploy-mode": "cluster"}, {}),
         ({"deploy-mode": "client"}, {"conf": {"spark.submit.deployMode": "cluster"}}),
     ],
 )
@@ -74,7 +72,7 @@ def test_connection_extras_reach_spark_submit_and_the_task_wins(recorder, tmp_pa
     assert {name: call.environment[name.upper()] for name in folders} == folders
     assert (call.environment["HADOOP_USER_NAME"], call.option("--queue")) == ("etl", "night")
     assert recorder.submit(yarn_queue="day").option("--queue") == "day"
-    assert recorder.submit(conf={"spark.yarn.queue": "noon"}).option("--queue") == "noon"
+    assert recorder.submit(conf={"spark.yarn.queue": "noon"}).option("--queue") == "night"  # as upstream
 
 
 def test_a_connections_folder_beats_the_workers_and_a_site_may_add_to_it(recorder, tmp_path, monkeypatch):
@@ -85,15 +83,14 @@ def test_a_connections_folder_beats_the_workers_and_a_site_may_add_to_it(recorde
     (recorder.conf_dir / "spark-env.sh").write_text("HADOOP_CONF_DIR=$HADOOP_CONF_DIR:/etc/hive/conf\n")
     recorder.connect(yarn_conf_dir=str(tmp_path))
     assert recorder.submit().environment["HADOOP_CONF_DIR"] == f"{tmp_path}:/etc/hive/conf"
-    with HeteroPySparkSubmitHook().open_cluster() as cluster:
-        assert cluster.hadoop.conf == {"mine": "1"}
+    assert HeteroPySparkSubmitHook().read_config().hadoop.conf == {"mine": "1"}
 
 
 def test_the_private_folder_avoids_a_temporary_folder_that_cannot_run_programs(
     recorder, own_cache, monkeypatch
 ):
     monkeypatch.setattr(os, "statvfs", lambda path: SimpleNamespace(f_flag=os.ST_NOEXEC))
-    assert Path(recorder.submit(driver_python=sys.executable).folder).is_relative_to(own_cache)
+    assert Path(recorder.submit().conf["spark.pyspark.driver.python"]).is_relative_to(own_cache)
 
 
 def test_loose_values_are_cleaned_and_the_callers_conf_is_untouched(recorder):
@@ -104,14 +101,60 @@ def test_loose_values_are_cleaned_and_the_callers_conf_is_untouched(recorder):
     assert "spark.a" not in call.conf and call.conf["spark.b"] == "2" and conf == original
     assert recorder.submit(application_args="['a b', 1]").words[-2:] == ["a b", "1"]
     assert recorder.submit(application_args="--day '4 Jan' $HOME").words[-3:] == ["--day", "4 Jan", "$HOME"]
+    from_json = recorder.submit(application_args=r'["--dry", true, 2, {"a": null}, "a\/b"]')
+    assert from_json.words[-5:] == ["--dry", "true", "2", '{"a": null}', "a/b"]
+
+
+def test_a_form_with_only_blank_requirements_keeps_the_connections_environments(recorder):
+    assert recorder.submit(requirements=["", " \r"]).option("--archives").endswith(".zip#ENV_ARM")
+
+
+def test_a_relative_class_path_is_looked_for_beside_the_dag(recorder, tmp_path):
+    (tmp_path / "lib").mkdir()
+    HeteroPySparkSubmitHook(driver_class_path="lib/*:/a.jar", search_folder=str(tmp_path)).submit("job.py")
+    assert recorder.last_call.option("--driver-class-path") == f"{tmp_path}/lib/*:/a.jar"
+
+
+def test_airflow_owns_retries_unless_the_task_or_the_site_says_otherwise(recorder):
+    key = "spark.yarn.maxAppAttempts"
+    call = recorder.submit(deploy_mode="cluster")
+    assert call.conf[key] == "1" and "one_attempt=yes" in call.selector
+    assert recorder.submit(deploy_mode="cluster", conf={key: 3}).conf[key] == "3"
+    (recorder.conf_dir / "spark-defaults.conf").write_bytes("# 重试\n".encode("gbk") + f"{key} 2".encode())
+    call = recorder.submit(deploy_mode="cluster")
+    assert key not in call.conf and "one_attempt=yes" not in call.selector
+
+
+def test_the_default_name_gives_the_dag_the_task_and_the_map_index(recorder):
+    with DAG("nightly", schedule=None):
+        operator = HeteroPySparkSubmitOperator(task_id="score", application="job.py")
+    for map_index, name in ((-1, "nightly.score"), (0, "nightly.score[0]")):
+        operator.execute(context_of_try(1, map_index=map_index))
+        assert recorder.last_call.option("--name") == name
+
+
+def test_a_dry_run_shows_the_command_and_touches_nothing(recorder, own_cache, task_log):
+    arguments = {"application_args": ["--password", "hunter22", "$x"], "deploy_mode": "cluster"}
+    HeteroPySparkSubmitOperator(task_id="t", application="job.py", **arguments).dry_run()
+    shown = "\n".join(task_log)
+    assert "spark-submit --master yarn" in shown and "hunter22" not in shown
+    assert re.search(r"argument-3-\w+ reaches the job as .{1,2}\$x", shown)
+    assert not recorder.record.exists() and not own_cache.exists()
+
+
+def test_our_errors_come_with_no_frames_of_ours(recorder):
+    with pytest.raises(SettingsError) as failure:
+        recorder.submit(application="absent.py")
+    assert not [each for each in failure.traceback if each.path.parent.name in ("jobs", "settings")]
 
 
 def test_variables_that_describe_the_worker_stay_there(recorder, tmp_path):
     call = recorder.submit(
-        deploy_mode="cluster", env_vars={"HADOOP_CONF_DIR": str(tmp_path), "MODE": "night"}
+        deploy_mode="cluster",
+        env_vars={"HADOOP_CONF_DIR": str(tmp_path), "MODE": "night", "APP_CONF_DIR": "c"},
     )
     assert call.conf["spark.executorEnv.MODE"] == call.conf["spark.yarn.appMasterEnv.MODE"] == "night"
-    assert call.environment["HADOOP_CONF_DIR"] == str(tmp_path)
+    assert call.environment["HADOOP_CONF_DIR"] == str(tmp_path) and "APP_CONF_DIR=c" in call.selector
     assert "HADOOP_CONF_DIR" not in " ".join(call.words) + call.selector
 
 
@@ -121,7 +164,9 @@ def test_files_and_tags_of_the_site_and_the_task_are_merged(recorder):
     site = "\ufeffspark.yarn.dist.files site.txt\r\n\r\nspark.yarn.tags = Site \r\n"
     (recorder.conf_dir / "spark-defaults.conf").write_text(site)
     call = recorder.submit(
-        files=["a.txt#x", "b*.txt"], conf={"spark.files": "conf.txt", "spark.yarn.tags": "me"}
+        files=["a.txt#x", "b*.txt"],
+        conf={"spark.files": "conf.txt", "spark.yarn.tags": "me"},
+        deploy_mode="cluster",
     )
     names = [uri.rpartition("/")[2] for uri in call.option("--files").split(",")]
     assert names == ["a.txt#x", "b%20c.txt", "conf.txt", "site.txt", "select_python.sh"]
@@ -151,19 +196,27 @@ def test_secrets_stay_off_the_command_line_and_the_sites_defaults_still_apply(re
     then = (
         "print(sorted(line.split('=')[0] for line in open(words[words.index('--properties-file') + 1]))[1:])"
     )
-    call = recorder.submit(conf={"spark.db": "x://me:hid@db"}, env_vars={"API_KEY": "hid", "THEN": then})
+    call = recorder.submit(
+        conf={"spark.db": "x://me:hid@db"},
+        env_vars={"API_KEY": "hid", "AWS_ACCESS_KEY_ID": "hid", "THEN": then},
+    )
     assert "hid" not in [word.rpartition("=")[2] for word in call.words] and "spark.db" not in call.conf
-    keys = ["spark.db", "spark.executorEnv.API_KEY", "spark.site", "spark.yarn.appMasterEnv.API_KEY"]
-    assert str(keys) in task_log
+    keys = ["spark.db", "spark.hadoop.fs.s3a.access.key", "spark.site"]
+    assert str(keys) in task_log and "API_KEY=hid" in call.selector
     assert all(re.search(call.conf["spark.redaction.regex"], key) for key in (*keys[:2], "a.Password"))
 
 
-def test_a_vendors_wrapper_keeps_its_own_defaults(recorder, tmp_path):
-    wrapper = tmp_path / "spark/bin/spark3-submit"
-    wrapper.write_text('#!/bin/sh\nexec spark-submit "$@"\n')
+def test_a_wrapper_that_hides_its_spark_keeps_its_defaults_and_gets_no_secret(recorder, tmp_path):
+    wrapper = tmp_path / "vendor/bin/spark3-submit"
+    wrapper.parent.mkdir(parents=True)
+    wrapper.write_text('#!/bin/sh\n[ "$1" = --version ] || exec spark-submit "$@"\n')
     wrapper.chmod(0o755)
-    call = recorder.submit(spark_binary="spark3-submit", conf={"spark.secret": "s"})
+    call = recorder.submit(spark_binary=str(wrapper))
     assert call.option("--properties-file") is None and "SPARK_ENV_LOADED" not in call.environment
+    with pytest.raises(SettingsError, match="Set the connection's spark_home"):
+        recorder.submit(spark_binary=str(wrapper), conf={"spark.secret": "s"})
+    recorder.connect(spark_home=str(tmp_path / "spark"))
+    assert "spark.secret" not in recorder.submit(spark_binary=str(wrapper), conf={"spark.secret": "s"}).conf
 
 
 def test_bytes_that_are_not_utf8_do_not_fail_the_task(recorder, task_log):
@@ -184,11 +237,8 @@ def test_a_child_of_spark_submit_neither_hangs_the_task_nor_outlives_it(recorder
         assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
-def test_files_that_a_client_driver_jvm_creates_are_kept(recorder):
-    Path("input.txt").write_text("rows")
-    recorder.submit(env_vars={"THEN": "open('output.txt', 'w').write(open('input.txt').read())"})
-    assert Path("output.txt").read_text() == "rows"
-    assert sorted(os.listdir()) == ["input.txt", "job.py", "output.txt"]
+def test_spark_submit_runs_in_the_real_working_folder(recorder):
+    assert recorder.submit().folder == os.getcwd() and os.listdir() == ["job.py"]
 
 
 @pytest.mark.parametrize(
@@ -220,6 +270,9 @@ def test_files_that_a_client_driver_jvm_creates_are_kept(recorder):
         ({}, {"deploy_mode": "clustre"}, "'client' or 'cluster'"),
         ({}, {"num_executors": "2; ls"}, "num_executors"),
         ({}, {"driver_python": "/absent/python"}, "driver_python"),
+        ({}, {"application_args": "[--dry, true]"}, "tojson"),
+        ({}, {"track_driver_via_k8s_api": True}, "only on YARN"),
+        ({}, {"use_krb5ccache": True, "env_vars": {"KRB5CCNAME": ""}}, "KRB5CCNAME"),
         ({}, {"application_args": ["x" * 200_000]}, "as a file"),
     ],
 )
@@ -252,8 +305,7 @@ def test_templates_default_args_and_mapping(recorder):
         plain = HeteroPySparkSubmitOperator(task_id="p", application="job.py")
         mapped = HeteroPySparkSubmitOperator.partial(task_id="m", requirements=[]).expand(application=["a"])
     task.render_template_fields({"a": "x"})
-    hook = task._get_hook()
-    assert (hook._conn_id, hook._archives, hook._task["envs"]) == ("x", ["x.zip"], {"x86_64": "x.tgz"})
+    assert (task.conn_id, task.archives, task.envs) == ("x", ["x.zip"], {"x86_64": "x.tgz"})
     assert mapped.partial_kwargs["requirements"] == []
     plain.execute({})
     assert recorder.last_call.option("--executor-memory") == "2g"
@@ -267,26 +319,6 @@ def test_another_tasks_output_in_a_templated_field_makes_a_dependency():
     assert second.upstream_task_ids == {"first"}
 
 
-def test_only_a_retry_of_the_same_task_in_the_same_airflow_shares_its_tags():
-    def identity(microsecond=0, **changes):
-        ti = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": 0, "try_number": 2, "max_tries": 2}
-        run = SimpleNamespace(start_date=datetime(2027, 1, 4, microsecond=microsecond))
-        context = {"ti": SimpleNamespace(**{**ti, **changes}), "dag_run": run}
-        return HeteroPySparkSubmitOperator(task_id="t", retries=2)._identity(context)
-
-    retry, cleared = identity(try_number=3), identity(try_number=3, max_tries=4)
-    assert retry == identity() and retry.may_adopt
-    assert cleared.task == retry.task and cleared.round != retry.round and not cleared.may_adopt
-    for other in (
-        identity(run_id="s"),
-        identity(map_index=1),
-        identity(task_id="u"),
-        identity(microsecond=1),
-    ):
-        assert other.task != retry.task and other.round != retry.round
-
-
-@pytest.mark.skipif("post_submit_commands" not in UPSTREAM_ARGUMENTS, reason="not in this Spark provider")
 def test_the_hook_works_alone_and_runs_post_submit_commands_last(recorder):
     hook = HeteroPySparkSubmitHook(name="alone", post_submit_commands=[f"cp {recorder.record} seen.json"])
     hook.submit("job.py")
@@ -301,7 +333,7 @@ seen = []
 sys.addaudithook(lambda event, values: event in ("open", "socket.connect") and seen.append(str(values)))
 HeteroPySparkSubmitOperator(task_id="t", application="absent.py", requirements="absent.txt", conn_id="absent")
 assert not [each for each in seen if "absent" in each], seen
-loaded = [name for name in sys.modules if name.startswith(("pyspark", "airflow_pyspark_hetero.submit"))]
+loaded = [name for name in sys.modules if name.startswith(("pyspark", "airflow_pyspark_hetero.envs"))]
 assert not loaded, loaded
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -315,15 +347,3 @@ def test_airflow_discovers_the_provider():
     assert manager.hooks["spark_hetero"].hook_class_name.endswith("HeteroPySparkSubmitHook")
     assert manager.hooks["spark"].hook_class_name.endswith(".SparkSubmitHook")
     assert issubclass(SettingsError, HeteroPySparkError)
-
-
-def test_upstream_still_has_the_private_members_that_we_use(recorder):
-    stock = SparkSubmitHook(conn_id="spark_hetero_default")
-    used = "conn_id connection conf files archives py_files jars application_args properties_file env_vars"
-    used += " principal status_poll_interval yarn_application_id num_executors executor_cores executor_memory"
-    used += " driver_memory resolve_connection build_spark_submit_command mask_cmd"
-    used += " run_post_submit_commands" * ("post_submit_commands" in UPSTREAM_ARGUMENTS)
-    assert [name for name in used.split() if not hasattr(stock, f"_{name}")] == []
-    held = vars(SparkSubmitOperator(task_id="stock"))
-    from_operator = set(UPSTREAM_ARGUMENTS) & set(inspect.signature(SparkSubmitOperator.__init__).parameters)
-    assert [name for name in from_operator if name not in held and f"_{name}" not in held] == []

@@ -8,24 +8,21 @@ import threading
 import pytest
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitHook, compat
-from airflow_pyspark_hetero.submit.identity import Identity
+from airflow_pyspark_hetero.jobs.route import route_to
 from airflow_pyspark_hetero.triggers import YarnApplicationTrigger
 from airflow_pyspark_hetero.yarn import follow
-from benchmarks.triggerer import APPLICATIONS, CONNECTION, FakeManager, event_of
+from harness.fake_manager import CONNECTION, event_of
 
 CONN_ID = "spark_hetero_default"
-APPLICATION = APPLICATIONS[0]
+APPLICATION = "application_1_0001"
 
 
 @pytest.fixture
-def manager(monkeypatch):
+def manager(manager, monkeypatch):
     for name, value in CONNECTION.items():
         monkeypatch.setenv(name, value)
-    with FakeManager() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.may_answer.set()
-        server.shutdown()
+    manager.add()
+    return manager
 
 
 async def first_poll(manager):
@@ -39,24 +36,23 @@ def test_serializes_no_credential(recorder):
     hook = HeteroPySparkSubmitHook(
         conf={"spark.hadoop.fs.s3a.secret.key": "conf-secret"}, env_vars={"API_TOKEN": "variable-secret"}
     )
-    with hook.running(Identity.unique()) as run:
-        run.application_id = APPLICATION
-        path, arguments = YarnApplicationTrigger.following(run, CONN_ID, 0).serialize()
-        keytab_file = run.cluster.hadoop.keytab
+    route = route_to(hook.read_config(), hook.spec)
+    path, arguments = YarnApplicationTrigger(CONN_ID, APPLICATION, route).serialize()
     stored = json.dumps(arguments)
     assert APPLICATION in stored
-    for secret in (keytab, "the-key", keytab_file, "rm-password", "conf-secret", "variable-secret"):
+    for secret in (keytab, "the-key", "login.keytab", "rm-password", "conf-secret", "variable-secret"):
         assert secret not in stored
     assert YarnApplicationTrigger(**json.loads(stored)).serialize() == (path, arguments)
 
 
 def test_loop_turns_while_a_thousand_polls_are_held(manager):
-    manager.states = dict.fromkeys(APPLICATIONS, ("FINISHED", "SUCCEEDED"))
+    manager.new_state = "FINISHED", "SUCCEEDED"
+    names = [manager.add() for _ in range(1000)]
     manager.may_answer.clear()
     threads_before = threading.active_count()
 
     async def triggerer():
-        followers = [asyncio.create_task(event_of(manager.trigger(name))) for name in APPLICATIONS]
+        followers = [asyncio.create_task(event_of(manager.trigger(name))) for name in names]
         await first_poll(manager)
         for _ in range(100):
             await asyncio.sleep(0)
@@ -67,7 +63,7 @@ def test_loop_turns_while_a_thousand_polls_are_held(manager):
 
     events = asyncio.run(triggerer())
     assert [(each["application_id"], each["final_status"]) for each in events] == [
-        (name, "SUCCEEDED") for name in APPLICATIONS
+        (name, "SUCCEEDED") for name in names
     ]
 
 
@@ -76,9 +72,14 @@ def test_forgotten_application_is_an_error_for_the_task(manager, monkeypatch):
     assert "no longer knows" in asyncio.run(event_of(manager.trigger("application_2_0001")))["error"]
 
 
+def test_a_connection_that_the_triggerer_cannot_read_is_left_to_the_worker(manager, monkeypatch):
+    monkeypatch.setenv(next(iter(CONNECTION)), '{"conn_type": "http"}')
+    assert "its type is 'http'" in asyncio.run(event_of(manager.trigger(APPLICATION)))["error"]
+
+
 def test_kill_ends_the_application(manager):
     asyncio.run(manager.trigger(APPLICATION).on_kill())
-    assert manager.states[APPLICATION][0] == "KILLED"
+    assert manager.states()[0] == "KILLED"
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_cancelling_kills_only_when_the_task_has_moved_on(manager, monkeypatch, 
             await follower
 
     asyncio.run(triggerer())
-    assert manager.states[APPLICATION][0] == ending
+    assert manager.states()[0] == ending
 
 
 def test_second_cancellation_does_not_stop_the_kill(manager, monkeypatch):
@@ -116,4 +117,4 @@ def test_second_cancellation_does_not_stop_the_kill(manager, monkeypatch):
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
     asyncio.run(triggerer())
-    assert manager.states[APPLICATION][0] == "KILLED"
+    assert manager.states()[0] == "KILLED"

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from airflow_pyspark_hetero.provider_info import CONNECTION_TYPE, FIELDS
-from benchmarks.live.airflow import Airflow
-from benchmarks.live.scenarios import ADOPTION, CLEARED_AFTER_LAST_TRY, MARKED_WHILE_DEFERRED, SCENARIOS
-from benchmarks.live.trial import Tally, variables_for
+from harness.airflow import Airflow
+from harness.scenarios import ADOPTION, CLEARED_AFTER_LAST_TRY, MARKED_WHILE_DEFERRED, SCENARIOS
+from harness.trial import Tally, variables_for
 from tests.live import checks
 from tests.live.airflows import PROJECT, VERSIONS, python_with
 
@@ -31,7 +31,11 @@ def airflow(python, running_sandbox, tmp_path_factory):
 
 def test_fast_tests_pass(python):
     options = ["-q", "-p", "no:cacheprovider", "-m", "not slow and not cluster and not packages"]
-    subprocess.run([python, "-m", "pytest", *options, "tests/test_operators.py"], cwd=PROJECT, check=True)
+    subprocess.run(
+        [python, "-m", "pytest", *options, "tests/test_operators.py", "tests/test_upstream.py", "tests/jobs"],
+        cwd=PROJECT,
+        check=True,
+    )
 
 
 def test_connection_form_has_our_fields(airflow):

@@ -6,6 +6,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from airflow_pyspark_hetero import __version__
@@ -13,6 +14,7 @@ from airflow_pyspark_hetero.errors import HeteroPySparkError
 
 # Each is a module here with add_arguments(parser) and run(options). Only the chosen one is imported.
 COMMANDS = {
+    "submit": "run a PySpark job on YARN; it takes spark-submit's options",
     "build": "build the environments for every architecture from a requirements file",
     "check": "examine environment archives without running them",
     "probe": "run a small job and report each node that it reaches",
@@ -22,7 +24,19 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    _log_to_stderr()
+    try:
+        options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        return int(options.run(options))
+    except HeteroPySparkError as error:
+        with suppress(OSError):  # the terminal may have hung up
+            print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="pyspark-hetero", description="PySpark on YARN clusters that mix x86_64 and aarch64 nodes."
     )
@@ -30,23 +44,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if name in arguments[:1]:
+        if name in words[:1]:
             module = import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
-    _log_to_stderr()
-    try:
-        return int(options.run(options))
-    except HeteroPySparkError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+            words[1:] = getattr(module, "attach_values", list)(words[1:])
+    return parser.parse_args(words)
 
 
 def _log_to_stderr() -> None:
     log = logging.getLogger("airflow_pyspark_hetero")
     log.handlers = [logging.StreamHandler(sys.stderr)]
+    # Only Airflow's log viewer folds groups.
+    log.handlers[0].addFilter(
+        lambda record: not record.getMessage().startswith(("::group::", "::endgroup::"))
+    )
     log.setLevel(logging.INFO)
     log.propagate = False

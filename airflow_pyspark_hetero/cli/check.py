@@ -6,14 +6,15 @@ import argparse
 import json
 from collections.abc import Mapping
 
-from airflow_pyspark_hetero.cli.connections import hook_for
+from airflow_pyspark_hetero.cli.connections import connection_named
 from airflow_pyspark_hetero.envs.inspect import Findings
 from airflow_pyspark_hetero.envs.resolve import Archive
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
-from airflow_pyspark_hetero.submit import values
-from airflow_pyspark_hetero.submit.checkup import check_environments
-from airflow_pyspark_hetero.submit.cluster import Cluster
-from airflow_pyspark_hetero.submit.connection import ConnectionSettings
+from airflow_pyspark_hetero.jobs.checks import check_environments
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.settings import values
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import ConnectionSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    glibc = values.version(options.glibc, "--glibc", "2.17")
+    glibc = values.version(options.glibc, "--glibc")
     archives: Mapping[str, Archive] = {}
-    with _cluster(options) as cluster:
-        if not cluster.connection.envs:
+    with Cluster(ClusterConfig.read(_connection(options))) as cluster:
+        if not cluster.config.connection.envs:
             raise SettingsError(f"The connection {options.conn_id!r} names no archives. Pass ARCH=LOCATION.")
         try:
             archives, findings = check_environments(cluster, glibc)
@@ -54,16 +55,9 @@ def run(options: argparse.Namespace) -> int:
     return 1 if findings.faults else 0
 
 
-def _cluster(options: argparse.Namespace) -> Cluster:
+def _connection(options: argparse.Namespace) -> ConnectionSettings:
     if bool(options.archives) == bool(options.conn_id):
         raise SettingsError("Give either ARCH=LOCATION for each archive, or --conn-id.")
     if options.conn_id:
-        return hook_for(options.conn_id).open_cluster()
-    named: dict[str, str] = {}
-    for argument in options.archives:
-        architecture, equals, location = argument.partition("=")
-        if not equals:
-            raise SettingsError(f"{argument!r} does not say which CPU it is for. Write x86_64={argument}.")
-        if named.setdefault(architecture, location) != location:
-            raise SettingsError(f"{architecture} has two different archives. Keep one.")
-    return Cluster(ConnectionSettings(envs=values.locations_by_architecture(named, "the arguments")))
+        return connection_named(options.conn_id)
+    return ConnectionSettings(envs=values.locations_from_words(options.archives, "the arguments"))

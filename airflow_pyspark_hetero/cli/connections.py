@@ -2,36 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 import warnings
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
-if TYPE_CHECKING:
-    from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
-
-SPARK_LOG = "airflow_pyspark_hetero.submit.run"
+from airflow_pyspark_hetero.settings.connection import ConnectionSettings, load_connection
 
 
-def hook_for(conn_id: str, **arguments: Any) -> HeteroPySparkSubmitHook:
+def connection_named(conn_id: str | None) -> ConnectionSettings:
+    """Airflow is imported only if a connection is named."""
+    return load_connection(conn_id, _fetch) if conn_id else ConnectionSettings()
+
+
+def _fetch(conn_id: str) -> Any:
     # Airflow binds its log to stdout as it is imported, and stdout is for our results.
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        from airflow.models.connection import Connection
-
-        from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
-
-    class CommandLineHook(HeteroPySparkSubmitHook):
-        @property
-        def log(self) -> Any:
-            return logging.getLogger(SPARK_LOG)
-
-        @classmethod
-        def get_connection(cls, conn_id: str) -> Any:
-            # A hook asks the task's supervisor, and there is none here.
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return Connection.get_connection_from_secrets(conn_id)
-
-    return CommandLineHook(conn_id=conn_id, **arguments)
+        # A hook would ask the task's supervisor, and there is none here.
+        return import_module("airflow.models.connection").Connection.get_connection_from_secrets(conn_id)

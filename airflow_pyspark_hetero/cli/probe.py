@@ -8,12 +8,17 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from airflow_pyspark_hetero.cli.connections import SPARK_LOG, hook_for
+from airflow_pyspark_hetero.cli.connections import connection_named
 from airflow_pyspark_hetero.cli.table import print_table
+from airflow_pyspark_hetero.containers import probe_job
 from airflow_pyspark_hetero.errors import JobError, UnreachableError
-from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
-from airflow_pyspark_hetero.submit import probe_job
-from airflow_pyspark_hetero.submit.identity import Identity
+from airflow_pyspark_hetero.jobs import task_log
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.submission import Submission
+from airflow_pyspark_hetero.plan.tags import Identity
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.settings.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
@@ -33,24 +38,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    conf = {"spark.dynamicAllocation.enabled": "false"}
-    hook = hook_for(options.conn_id, name="pyspark-hetero-probe", conf=conf, deploy_mode=options.deploy_mode)
-    if not options.verbose:
-        logging.getLogger(SPARK_LOG).setLevel(logging.WARNING)
-    with hook.running(Identity.unique()) as job:
-        node_count = None
-        with suppress(UnreachableError):
-            node_count = job.cluster.manager.node_count()
-        executors = options.executors or min(node_count or 4, MOST_EXECUTORS_BY_DEFAULT)
-        log.info("Running a small job with %d executors", executors)
-        arguments = {
-            "application": probe_job.__file__,
-            "application_args": [executors],
-            "num_executors": executors,
-        }
-        hook.start(job, {**arguments, "requirements": None if hook.settings.envs else []})
-        hook.wait(job)
-    rows = [line.split("\t", 6)[1:] for line in job.output.recent if line.startswith(f"{probe_job.MARK}\t")]
+    config, node_count = ClusterConfig.read(connection_named(options.conn_id)), None
+    with Cluster(config) as cluster, suppress(UnreachableError):
+        node_count = cluster.manager.node_count()
+    executors = options.executors or min(node_count or 4, MOST_EXECUTORS_BY_DEFAULT)
+    spec = JobSpec.parse(
+        application=probe_job.__file__,
+        application_args=[executors],
+        name="pyspark-hetero-probe",
+        conf={"spark.dynamicAllocation.enabled": "false"},
+        deploy_mode=options.deploy_mode,
+        num_executors=executors,
+        requirements=None if config.connection.envs else [],
+    )
+    task_log.log.setLevel(logging.INFO if options.verbose else logging.WARNING)
+    log.info("Running a small job with %d executors", executors)
+    with Submission(spec, config, Identity.unique()) as submission:
+        submission.start()
+        submission.wait()
+    printed = submission.task_log.printed
+    rows = [line.split("\t", 6)[1:] for line in printed if line.startswith(f"{probe_job.MARK}\t")]
     if not rows:
         raise JobError("The job ran, but its output could not be read. Try --deploy-mode client.")
     nodes = [_node(*row) for row in rows]

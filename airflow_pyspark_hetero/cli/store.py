@@ -8,16 +8,16 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime
 
-from airflow_pyspark_hetero.cli.connections import hook_for
+from airflow_pyspark_hetero.cli.connections import connection_named
 from airflow_pyspark_hetero.cli.table import print_table
 from airflow_pyspark_hetero.errors import SettingsError, StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
-from airflow_pyspark_hetero.provider_info import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.plan.tags import is_used
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
 from airflow_pyspark_hetero.store.entries import Store, entry_name, explained
 from airflow_pyspark_hetero.store.prune import StoredArchive, list_entries, prune, remove_entries
-from airflow_pyspark_hetero.submit.cluster import Cluster
-from airflow_pyspark_hetero.submit.connection import ConnectionSettings
-from airflow_pyspark_hetero.submit.identity import is_used
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +44,9 @@ def run(options: argparse.Namespace) -> int:
         raise SettingsError(
             "--days must be at least 1, so that jobs that are just starting keep their archives."
         )
-    use_connection = options.conn_id or not options.store
-    settings = (
-        hook_for(options.conn_id or DEFAULT_CONN_ID).settings if use_connection else ConnectionSettings()
-    )
-    with Cluster(replace(settings, archive_store=options.store or settings.archive_store)) as cluster:
+    settings = connection_named(options.conn_id or (None if options.store else DEFAULT_CONN_ID))
+    settings = replace(settings, archive_store=options.store or settings.archive_store)
+    with Cluster(ClusterConfig.read(settings)) as cluster:
         store = cluster.store
         with explained(store.location()):
             if options.action == "list":

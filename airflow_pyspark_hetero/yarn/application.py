@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -34,6 +35,15 @@ class Application:
         succeeded = (self.state, self.final_status) == ("FINISHED", "SUCCEEDED")
         return Outcome.SUCCEEDED if succeeded else Outcome.FAILED
 
+    @property
+    def is_finished(self) -> bool:
+        return self.outcome is not Outcome.UNFINISHED
+
+    @property
+    def submission_order(self) -> list[int]:
+        """The ResourceManager's start time, and the application's number since then."""
+        return [int(part) for part in self.id.split("_")[1:]]
+
 
 class Yarn(Protocol):
     """Every method raises UnreachableError when YARN does not answer."""
@@ -43,7 +53,8 @@ class Yarn(Protocol):
 
     def application(self, application_id: str) -> Application | None: ...
 
-    def tagged(self, tag: str) -> list[Application]: ...
+    def tagged(self, tags: Sequence[str]) -> list[Application]:
+        """Those with any of the tags."""
 
     def kill(self, application_id: str) -> None:
         """Asks, and does not wait."""

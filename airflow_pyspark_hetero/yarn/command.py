@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow_pyspark_hetero.errors import UnreachableError
+from airflow_pyspark_hetero.errors import RefusedError, UnreachableError
 from airflow_pyspark_hetero.yarn.application import Application
 
 TIMEOUT_SECONDS = 90
@@ -23,10 +22,6 @@ class YarnCommand:
     # Each call starts a JVM.
     shortest_poll_seconds: float = 10
 
-    @property
-    def is_available(self) -> bool:
-        return bool(self.spark_home or shutil.which("yarn", path=self.environment.get("PATH")))
-
     def application(self, application_id: str) -> Application | None:
         report = self._run("application", "-status", application_id, tolerate="doesn't exist")
         fields = dict(re.findall(r"^\t([\w -]+) : (.*)$", report, re.MULTILINE))
@@ -34,14 +29,16 @@ class YarnCommand:
             return None
         return Application(application_id, fields["State"], fields["Final-State"], fields["Diagnostics"])
 
-    def tagged(self, tag: str) -> list[Application]:
-        table = self._run("application", "-list", "-appStates", "ALL", "-appTags", tag)
-        rows = [[cell.strip() for cell in line.split("\t")] for line in table.splitlines()]
-        return [
-            Application(row[0], state=row[-4], final_status=row[-3], tags=frozenset([tag]))
-            for row in rows
-            if re.fullmatch(r"application_\d+_\d+", row[0])
-        ]
+    def tagged(self, tags: Sequence[str]) -> list[Application]:
+        """The listing shows no tags, so each is asked for on its own."""
+        found: dict[str, Application] = {}
+        for tag in tags:
+            table = self._run("application", "-list", "-appStates", "ALL", "-appTags", tag)
+            for name, *cells in ([cell.strip() for cell in line.split("\t")] for line in table.splitlines()):
+                if re.fullmatch(r"application_\d+_\d+", name):
+                    known = found[name].tags if name in found else frozenset()
+                    found[name] = Application(name, cells[-4], cells[-3], tags=known | {tag})
+        return list(found.values())
 
     def kill(self, application_id: str) -> None:
         self._run("application", "-kill", application_id, tolerate="doesn't exist")
@@ -65,6 +62,8 @@ class YarnCommand:
                 capture_output=True,
                 timeout=TIMEOUT_SECONDS,
             )
+        except FileNotFoundError:
+            raise RefusedError(f"{tool} cannot be run, as {command[0]} is missing") from None
         except (OSError, subprocess.TimeoutExpired) as error:
             raise UnreachableError(f"{tool} gave no answer: {error}") from None
         output = result.stdout.decode(errors="surrogateescape")

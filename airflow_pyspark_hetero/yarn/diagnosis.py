@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 MAX_CAUSE_LINES = 40
+_DIAGNOSTIC_LINES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _JAVA_FRAME = re.compile(r"\s+(at [\w$./]+.*\(.*\)|\.\.\. \d+ more)")
 _JAVA_ERROR = re.compile(r'Exception in thread "|Error: ')
+_USAGE_ERROR = re.compile(r"\S+( \w+)?: error: ")  # argparse's
+_SYNTAX_ERROR_PLACE = re.compile(r'  File ".*", line \d+')  # in the job's own file it has no traceback
+_AFTER_MESSAGE = re.compile(r'\d\d/\d\d/\d\d \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|\{"ts"|Driver stacktrace:')
+_DRIVER_EXITED = re.compile(
+    r"User application exited|exited with +exitCode: (0|1|10|13|15)\b|Shutdown hook called"
+)
 
 # The first that matches wins, so causes come before their consequences.
 _REMEDIES = {
@@ -48,14 +56,23 @@ _REMEDIES = {
 }
 
 
-def explain(ending: str, output: Sequence[str], diagnostics: str = "", more_evidence: str = "") -> str:
-    """`ending` says how the job ended. `more_evidence` is searched for a known cause, and not shown."""
-    cause = _python_traceback(output) or _selector_message(output) or diagnostics.splitlines()
-    cause = _without_java_frames(cause or _java_error(output) or output[-10:])
+def explain(
+    ending: str, printed: Sequence[str], diagnostics: str = "", spark_lines: Sequence[str] = ()
+) -> str:
+    """`ending` says how the job ended. `printed` is its own output, and `spark_lines` Spark's log."""
+    from_yarn = _without_java_frames(diagnostics.splitlines())[:_DIAGNOSTIC_LINES]
+    from_job = _selector_message(printed) or _python_error(printed)
+    if diagnostics and not _DRIVER_EXITED.search(diagnostics):  # YARN or Spark ended it, whatever it printed
+        cause = from_yarn
+    else:
+        cause = (
+            from_job or _java_error(spark_lines) or _last_words(printed) or from_yarn or [*spark_lines[-10:]]
+        )
+    cause = _without_java_frames(cause)
     if len(cause) > MAX_CAUSE_LINES:
         cause = [*cause[: MAX_CAUSE_LINES // 2], "  ...", *cause[-MAX_CAUSE_LINES // 2 :]]
     shown = "\n".join(cause).strip()
-    remedy = _remedy(f"{shown}\n{diagnostics}") or _remedy("\n".join([*output, more_evidence]), strict=True)
+    remedy = _remedy(f"{shown}\n{diagnostics}") or _remedy("\n".join([*printed, *spark_lines]), strict=True)
     return "\n".join(filter(None, [shown, remedy, ending]))
 
 
@@ -67,31 +84,46 @@ def _remedy(evidence: str, *, strict: bool = False) -> str | None:
     return None
 
 
-def _python_traceback(output: Sequence[str]) -> list[str]:
-    """The last one, which for a failed task is the worker's, down to the end of its message."""
-    starts = [index for index, line in enumerate(output) if line.rstrip().endswith(_TRACEBACK)]
-    if not starts:
-        return []
+def _python_error(output: Sequence[str]) -> list[str]:
+    """The last one, which for a failed task is the worker's: its message first, and then where it arose."""
+    for start in reversed(range(len(output))):
+        if _USAGE_ERROR.match(output[start]):
+            return [output[start]]
+        if output[start].rstrip().endswith(_TRACEBACK):
+            return _message_first(output[start + 1 :])
+        if _SYNTAX_ERROR_PLACE.fullmatch(output[start]) and (start == 0 or output[start - 1][:1] != " "):
+            return _message_first(output[start:])
+    return []
+
+
+def _message_first(traceback: Sequence[str]) -> list[str]:
     frames: list[str] = []
     message: list[str] = []
-    for line in output[starts[-1] + 1 :]:
+    for line in traceback:
         if not message and (line.startswith(" ") or not line):
             frames += [line] if line else []
-        elif re.match(r'\d\d/\d\d/\d\d \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|\{"ts"|Driver stacktrace:', line):
-            if message:
-                break
-        else:
+        elif not _AFTER_MESSAGE.match(line):
             message.append(line)
-    return [_TRACEBACK, *frames, *_without_java_frames(message)[: MAX_CAUSE_LINES // 2]]
+        elif message:
+            break
+    return [*_without_java_frames(message)[: MAX_CAUSE_LINES // 2], *frames]
 
 
 def _selector_message(output: Sequence[str]) -> list[str]:
     return [line for line in output if line.lstrip().startswith("select_python.sh: ")][-1:]
 
 
+def _last_words(output: Sequence[str]) -> list[str]:
+    """As after sys.exit("...")."""
+    *before, last = [line for line in output if line.strip()][-5:] or [""]
+    return [last, *(["Before that, the job printed:", *before] if before else [])] if last else []
+
+
 def _java_error(output: Sequence[str]) -> list[str]:
     starts = [index for index, line in enumerate(output) if _JAVA_ERROR.match(line)]
-    return list(output[starts[-1] :]) if starts else []
+    return (
+        list(takewhile(lambda line: not _AFTER_MESSAGE.match(line), output[starts[-1] :])) if starts else []
+    )
 
 
 def _without_java_frames(lines: Sequence[str]) -> list[str]:

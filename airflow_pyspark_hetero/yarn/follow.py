@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from airflow_pyspark_hetero.errors import JobError, RefusedError, UnreachableError
 from airflow_pyspark_hetero.yarn.application import Application, Outcome, Yarn
@@ -16,16 +17,28 @@ OUTAGE_SECONDS = 30 * 60
 # A restarted manager may answer before it has loaded its applications.
 FORGOTTEN_SECONDS = 20
 KILL_SECONDS = 60
+_SWITCH_SECONDS = 10
+# Every application waits a moment for its first container.
+QUIET_WAIT_SECONDS = 3
+_STARTING = re.compile(r"AM container is launched|Scheduler has assigned a container")
+_ENDINGS = {Outcome.SUCCEEDED: "succeeded", Outcome.FAILED: "failed", Outcome.KILLED: "was killed"}
 
 
 class Follower:
     """Call poll(), wait `delay`, and repeat until poll() returns a finished application."""
 
-    def __init__(self, yarn: Yarn, application_id: str, shortest_poll_seconds: float = 0) -> None:
-        self._yarn, self._id = yarn, application_id
+    def __init__(
+        self,
+        yarn: Yarn,
+        application_id: str,
+        shortest_poll_seconds: float = 0,
+        tell: Callable[[str], None] = log.info,
+    ) -> None:
+        self._yarn, self._id, self._tell = yarn, application_id, tell
         self._shortest = max(shortest_poll_seconds, yarn.shortest_poll_seconds)
         self.delay = self._shortest
-        self._state = ""
+        self._told = ""
+        self._started = time.monotonic()
         self._unreachable_since: float | None = None
         self._missing_since: float | None = None
 
@@ -56,9 +69,11 @@ class Follower:
             self._pace(1)
             return None
         self._missing_since = None
-        if application.state != self._state:
-            self._state = application.state
-            log.info("%s is %s", self._id, application.state)
+        news = describe(application, with_reason=now - self._started > QUIET_WAIT_SECONDS)
+        # A queue's figures change all the time.
+        if (gist := re.sub(r"[\d.]+", "", news)) != self._told:
+            self._told = gist
+            self._tell(news)
         # Waiting adds at most a hundredth to a long job's time.
         self._pace(application.age_seconds / 100)
         return application
@@ -67,31 +82,44 @@ class Follower:
         self.delay = max(self._shortest, min(seconds, LONGEST_POLL_SECONDS))
 
 
+def describe(application: Application, *, with_reason: bool = False) -> str:
+    if application.is_finished:
+        return f"{application.id} {_ENDINGS[application.outcome]}"
+    reason = re.sub(r"^\[.*?\] *", "", application.diagnostics)  # it starts with the time
+    is_waiting = with_reason and application.state == "ACCEPTED" and reason and not _STARTING.search(reason)
+    return f"{application.id} is {application.state}" + (f". YARN says: {reason}" if is_waiting else "")
+
+
 def kill_and_wait(
-    yarn: Yarn, application_ids: list[str], otherwise: Callable[[], Yarn] | None = None
+    yarn: Yarn, application_ids: Iterable[str], otherwise: Callable[[], Yarn] | None = None
 ) -> None:
-    """Keeps asking through a failover, up to KILL_SECONDS. If refused, it asks `otherwise`."""
-    deadline, remaining = time.monotonic() + KILL_SECONDS, list(application_ids)
+    """Keeps asking through a failover, up to KILL_SECONDS. It asks `otherwise` too if `yarn` will not do."""
+    started, remaining, endings = time.monotonic(), list(application_ids), []
+    clients = [yarn]
     while remaining:
         problem = "YARN has not confirmed it"
-        try:
-            for application_id in remaining:
-                yarn.kill(application_id)
-            reports = [yarn.application(application_id) for application_id in remaining]
-            remaining = [each.id for each in reports if each and each.outcome is Outcome.UNFINISHED]
-        except UnreachableError as error:
-            problem = str(error)
-            if otherwise and isinstance(error, RefusedError):
-                yarn, otherwise = otherwise(), None
-        if remaining and time.monotonic() > deadline:
+        for client in list(clients):
+            try:
+                for application_id in list(remaining):
+                    client.kill(application_id)
+                    report = client.application(application_id)
+                    if report.is_finished if report else time.monotonic() - started > FORGOTTEN_SECONDS:
+                        remaining.remove(application_id)
+                        endings.append(
+                            describe(report) if report else f"YARN no longer knows {application_id}"
+                        )
+            except UnreachableError as error:
+                problem = str(error)
+                if isinstance(error, RefusedError):
+                    clients.remove(client)
+        waited = time.monotonic() - started
+        if remaining and otherwise and (not clients or waited > _SWITCH_SECONDS):
+            clients, otherwise = [*clients, otherwise()], None
+        elif remaining and (not clients or waited > KILL_SECONDS):
             raise UnreachableError(
                 f"{', '.join(remaining)} may still be running: {problem}. Kill it in YARN's web UI."
             )
         time.sleep(0.2 if remaining else 0)
     # Not before: in a signal handler, the interrupted code may hold the log's lock.
-    for application_id in application_ids:
-        log.info("Killed %s", application_id)
-
-
-def unfinished(applications: list[Application]) -> list[str]:
-    return [each.id for each in applications if each.outcome is Outcome.UNFINISHED]
+    for ending in endings:
+        log.info("%s", ending)

@@ -1,10 +1,9 @@
-"""Reads the output of a cluster-mode driver from its node, or from the aggregated logs."""
+"""Reads a container's log from its node, or from the aggregated logs."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -22,72 +21,85 @@ _FOOTER = b"End of LogType:"
 
 
 class LogSources(Protocol):
-    manager: ResourceManager
-    file_systems: FileSystems
+    @property
+    def manager(self) -> ResourceManager: ...
+
+    @property
+    def file_systems(self) -> FileSystems: ...
 
     @property
     def command(self) -> YarnCommand: ...
 
 
-class DriverLog:
+@dataclass(frozen=True)
+class Container:
+    id: str
+    node_url: str
+
+    @classmethod
+    def from_logs_url(cls, url: str) -> Container | None:
+        match = re.match(r"(https?://[^/]+)/node/containerlogs/(container_\w+_\d+_\d+)", url)
+        return cls(match[2], match[1]) if match else None
+
+    @property
+    def attempt(self) -> int:
+        return int(self.id.split("_")[-2])
+
+
+class ContainerLog:
     """Nodes serve only the tail of a file, with its length. From those we work out what is new."""
 
-    def __init__(self, sources: LogSources, name: str = "stdout") -> None:
-        self._sources, self._name = sources, name
-        self._url, self._seen, self._unfinished_line = "", 0, b""
+    def __init__(self, sources: LogSources, container: Container, name: str) -> None:
+        self._sources, self.container, self._name = sources, container, name
+        self._seen, self._unfinished_line = 0, b""
         self.problem = ""
 
-    def new_lines(self, application: Application, *, final: bool) -> Iterator[str]:
-        match = re.match(r"(https?://[^/]+)/node/containerlogs/(container_\w+)", application.master_logs_url)
-        if not match:
-            return
-        url = f"{match[1]}/ws/v1/node/containerlogs/{match[2]}/{self._name}"
-        if url != self._url:  # a new attempt has a new driver
-            self._url, self._seen, self._unfinished_line = url, 0, b""
-        found = self._from_node()
-        if found is None and final:
+    def new_lines(self, application: Application, *, final: bool) -> list[bytes]:
+        """Each with its line end. It never raises: `problem` says why the last read failed."""
+        length, tail = self._seen, b""
+        problems = []
+        for read in (self._from_node, self._from_aggregated_logs)[: 1 + final]:
             try:
-                found, self.problem = self._aggregated(application, match[2]), ""
-            except UnreachableError as error:
-                self.problem += f"; {error}"
-        length, tail = found or (self._seen, b"")
+                length, tail = read(application)
+            except Exception as error:  # no log, however strange, may decide a task's state
+                problems.append(str(error) or type(error).__name__)
+            else:
+                problems.clear()
+                break
+        self.problem = "; ".join(problems)
         wanted, self._seen = max(length - self._seen, 0), max(length, self._seen)
-        if wanted > len(tail):
-            yield f"[{wanted - len(tail):,} bytes are left out here; YARN's logs have them]"
-        *lines, rest = (self._unfinished_line + tail[max(len(tail) - wanted, 0) :]).split(b"\n")
-        if rest and (final or len(rest) > MAX_READ_BYTES):
-            lines, rest = [*lines, rest], b""
-        self._unfinished_line = rest
-        yield from (line.decode(errors="replace") for line in lines)
+        gap = f"[{wanted - len(tail):,} bytes are left out here; YARN's logs have them]\n".encode()
+        text = self._unfinished_line + (gap + tail if wanted > len(tail) else tail[len(tail) - wanted :])
+        *whole, rest = text.split(b"\n")
+        is_last = bool(rest) and (final or len(rest) > MAX_READ_BYTES)
+        self._unfinished_line = b"" if is_last else rest
+        return [line + b"\n" for line in whole] + [rest] * is_last
 
-    def _aggregated(self, application: Application, container: str) -> tuple[int, bytes]:
-        wanted, host = (container, self._name, MAX_READ_BYTES), str(urlsplit(self._url).hostname)
+    def _from_aggregated_logs(self, application: Application) -> tuple[int, bytes]:
+        wanted = (self.container.id, self._name, MAX_READ_BYTES)
+        host = str(urlsplit(self.container.node_url).hostname)
         found = aggregated_tail(self._sources.file_systems, application, host, *wanted)
         return found or _split(self._sources.command.aggregated_log(application, *wanted), MAX_READ_BYTES)
 
-    def _from_node(self) -> tuple[int, bytes] | None:
-        found = self._fetch(_FIRST_READ_BYTES)
-        if found and found[0] - self._seen > len(found[1]):
+    def _from_node(self, application: Application) -> tuple[int, bytes]:
+        length, tail = self._fetch(_FIRST_READ_BYTES)
+        if length - self._seen > len(tail):
             # The margin covers what the driver writes between the two calls.
-            return self._fetch(min(2 * (found[0] - self._seen), MAX_READ_BYTES))
-        return found
+            return self._fetch(min(2 * (length - self._seen), MAX_READ_BYTES))
+        return length, tail
 
-    def _fetch(self, size: int) -> tuple[int, bytes] | None:
-        try:
-            response = self._sources.manager.request("GET", self._url, {"size": -size}, stream=True)
-        except UnreachableError as error:
-            self.problem = str(error)
-            return None
-        self.problem = f"its node answered {response.status_code} {response.reason}"
-        with response, suppress(OSError):
-            if response.status_code == 200:
-                # Hadoop 2.7 ignores the size and sends the whole file, with no header.
-                body, total = b"", 0
-                for chunk in response.iter_content(MAX_READ_BYTES):
-                    body, total = (body + chunk)[-2 * MAX_READ_BYTES :], total + len(chunk)
-                self.problem = ""
-                return _split(body, size) if body.startswith(b"Container: ") else (total, body)
-        return None
+    def _fetch(self, size: int) -> tuple[int, bytes]:
+        url = f"{self.container.node_url}/ws/v1/node/containerlogs/{self.container.id}/{self._name}"
+        with self._sources.manager.request("GET", url, {"size": -size}, stream=True) as response:
+            if response.status_code != 200:
+                raise UnreachableError(f"its node answered {response.status_code} {response.reason}")
+            # Hadoop 2.7 ignores the size and sends the whole file, with no header.
+            body, total = b"", 0
+            for chunk in response.iter_content(MAX_READ_BYTES):
+                body, total = (body + chunk)[-2 * MAX_READ_BYTES :], total + len(chunk)
+        if body.lstrip().startswith(_FOOTER):  # from 2.10 to 3.2, an empty file has no header
+            return 0, b""
+        return _split(body, size) if body.startswith(b"Container: ") else (total, body)
 
 
 def _split(answer: bytes, size: int) -> tuple[int, bytes]:

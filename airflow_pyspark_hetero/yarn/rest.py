@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import ssl
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
 
-from airflow_pyspark_hetero.errors import RefusedError, UnreachableError
+from airflow_pyspark_hetero.errors import BadAnswerError, RefusedError, UnreachableError
 from airflow_pyspark_hetero.hadoop import kerberos
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.yarn.application import Application
 
+T = TypeVar("T")
+
 TIMEOUT_SECONDS = (3, 20)
 MAX_CONNECTIONS = 16
 _MAX_MANAGERS = 10
+_REFUSALS = {401, 403, 405}
 _UNFINISHED_STATES = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING"
 
 
@@ -37,30 +41,46 @@ class ResourceManager:
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=MAX_CONNECTIONS))
 
-    def fresh(self) -> ResourceManager:
-        """A copy that shares no locks with this one, for use in a signal handler."""
-        return ResourceManager(self._urls, self._hadoop, self._given_auth)
-
     def page(self, application_id: str) -> str | None:
         return (
             f"{_origin(self._urls[0], keep_path=True)}/cluster/app/{application_id}" if self._urls else None
         )
 
     def application(self, application_id: str) -> Application | None:
-        answer = self._call("GET", f"apps/{application_id}", missing_ok=True)
-        return _application(answer["app"]) if answer else None
+        def read(answer: Any) -> Application | None:
+            return None if _exception(answer) == "NotFoundException" else _application(answer["app"])
 
-    def tagged(self, tag: str) -> list[Application]:
-        return self._applications(applicationTags=tag)
+        return self._call("GET", f"apps/{application_id}", read)
+
+    def tagged(self, tags: Sequence[str]) -> list[Application]:
+        return self._applications(applicationTags=",".join(tags))
 
     def unfinished(self) -> list[Application]:
         return self._applications(states=_UNFINISHED_STATES, deSelects="resourceRequests")
 
+    def master_logs_urls(self, application_id: str) -> list[str]:
+        """One for each attempt."""
+
+        def read(answer: Any) -> list[str]:
+            scheme = urlsplit(self._urls[0]).scheme  # Hadoop 2 leaves it out
+            links = [attempt["logsLink"] for attempt in answer["appAttempts"]["appAttempt"]]
+            return [f"{scheme}:{link}" if link.startswith("//") else link for link in links]
+
+        return self._call("GET", f"apps/{application_id}/appattempts", read)
+
     def node_count(self) -> int:
-        return int(self._call("GET", "metrics")["clusterMetrics"]["activeNodes"])
+        return self._call("GET", "metrics", lambda answer: int(answer["clusterMetrics"]["activeNodes"]))
 
     def kill(self, application_id: str) -> None:
-        self._call("PUT", f"apps/{application_id}/state", missing_ok=True, json={"state": "KILLED"})
+        self._request_state(application_id, "KILLED")
+
+    def would_kill(self, application_id: str) -> bool:
+        """Asks for a state that YARN never grants. It says so only to a caller whom it would let kill."""
+        try:
+            self._request_state(application_id, "NEW")
+        except UnreachableError:
+            return False
+        return True
 
     def request(self, method: str, url: str, params: Any = None, **options: Any) -> requests.Response:
         """One call, as our user, to any of the cluster's web services."""
@@ -96,42 +116,59 @@ class ResourceManager:
         cache = f"MEMORY:{uuid.uuid4().hex}" if hadoop.keytab else hadoop.environment.get("KRB5CCNAME")
         return kerberos.credentials(hadoop.principal, hadoop.keytab, cache)
 
+    def _request_state(self, application_id: str, state: str) -> None:
+        def read(answer: Any) -> object:
+            return _exception(answer) in ("NotFoundException", "BadRequestException") or answer["state"]
+
+        self._call("PUT", f"apps/{application_id}/state", read, json={"state": state})
+
     def _applications(self, **query: str) -> list[Application]:
-        found = self._call("GET", "apps", params=query)["apps"] or {}
+        def read(answer: Any) -> list[Application]:
+            return [_application(fields) for fields in (answer["apps"] or {}).get("app", [])]
+
+        found = self._call("GET", "apps", read, params=query)
         if self._is_anonymous:
             raise RefusedError(
                 "it asks for no Kerberos login, so it may hide our jobs and will not kill them"
             )
-        return [_application(fields) for fields in found.get("app", [])]
+        return found
 
-    def _call(self, method: str, path: str, *, missing_ok: bool = False, **options: Any) -> Any:
-        problems = [] if self._urls else ["the Hadoop configuration names no ResourceManager"]
-        candidates, refusal = list(self._urls), UnreachableError
+    def _call(self, method: str, path: str, read: Callable[[Any], T], **options: Any) -> T:
+        """Tries each manager until `read` makes sense of an answer, whatever its status."""
+        if not self._urls:
+            raise RefusedError("the Hadoop configuration names no ResourceManager")
+        problems, statuses, candidates = [], set(), list(self._urls)
         # The second header passes the cross-site request filter that some clusters turn on.
         headers = {"Accept": "application/json", "X-XSRF-Header": "1"}
         for url in candidates:
             try:
                 response = self.request(method, f"{url}/ws/v1/cluster/{path}", headers=headers, **options)
-                answer = response.json() if "json" in response.headers.get("Content-Type", "") else None
-            except (UnreachableError, ValueError) as error:
+            except UnreachableError as error:
                 problems.append(str(error))
                 continue
-            if response.status_code in (401, 403):
-                refusal = RefusedError
-            elif "Authorization" in response.request.headers:
+            if "Authorization" in response.request.headers and response.status_code not in _REFUSALS:
                 self._is_anonymous = False
-            is_missing = response.status_code == 404 and missing_ok and answer is not None
-            if is_missing or (response.status_code in (200, 202) and answer is not None):
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                answer = read(response.json())
                 self._urls = [url, *(other for other in candidates if other != url)]
-                return None if is_missing else answer
+                return answer
             # A standby names the active manager. It may not lead us from TLS to plain text.
             active = _origin(response.headers.get("Location", ""))
             is_new = active not in candidates and len(candidates) < _MAX_MANAGERS
             if is_new and active.startswith(f"{urlsplit(url).scheme}://"):
                 candidates.append(active)
-            problems.append(f"{_origin(url)} answered {response.status_code} {response.reason}")
+            statuses.add(response.status_code)
+            unlike_yarn = ", but not as YARN does" if response.status_code == 200 else ""
+            problems.append(f"{_origin(url)} answered {response.status_code} {response.reason}{unlike_yarn}")
         self.__dict__.pop("_credentials", None)  # the ticket may have been replaced meanwhile
-        raise refusal("; ".join(dict.fromkeys(problems)))
+        kind = RefusedError if statuses & _REFUSALS else BadAnswerError if statuses else UnreachableError
+        raise kind("; ".join(dict.fromkeys(problems)))
+
+
+def _exception(answer: Any) -> str | None:
+    """The name of an error that comes from YARN itself, and not from a gateway before it."""
+    name: str | None = answer.get("RemoteException", {}).get("exception")
+    return name
 
 
 def _application(fields: dict[str, Any]) -> Application:

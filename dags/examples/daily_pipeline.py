@@ -9,6 +9,7 @@ with DAG(
     schedule="0 2 * * *",
     start_date=datetime(2026, 1, 1),
     catchup=False,
+    max_active_runs=1,
     doc_md=__doc__,
     default_args={
         "deploy_mode": "cluster",

@@ -6,11 +6,18 @@ from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
 
 LINES = {"type": ["array", "null"], "items": {"type": "string"}}
 
+
+def filled_lines(lines):
+    """A form often ends in an Enter."""
+    return [line.rstrip("\r") for line in lines or [] if line.strip()]
+
+
 with DAG(
     "hetero_params_form",
     schedule=None,
     doc_md=__doc__,
     render_template_as_native_obj=True,  # lists stay lists
+    user_defined_filters={"filled_lines": filled_lines},
     params={
         "application": Param(
             "jobs/where.py",
@@ -32,8 +39,8 @@ with DAG(
     HeteroPySparkSubmitOperator(
         task_id="run",
         application="{{ params.application }}",
-        application_args="{{ params.arguments or [] }}",
+        application_args="{{ params.arguments | filled_lines }}",
         deploy_mode="{{ params.deploy_mode }}",
-        requirements="{{ params.requirements or none }}",
+        requirements="{{ params.requirements | filled_lines or none }}",
         num_executors="{{ params.executors }}",
     )

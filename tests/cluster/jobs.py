@@ -37,7 +37,7 @@ def run(folder, code, **arguments):
     """Returns the application's id."""
     operator = operator_for(folder, code, **arguments)
     operator.execute({})
-    return operator._hook._yarn_application_id
+    return operator.submission.application_id
 
 
 def reported(log):
@@ -54,6 +54,17 @@ def with_extras(monkeypatch, **extras):
 def yarn_report(sandbox, application_id):
     url = f"{sandbox.resource_manager_urls[0]}/ws/v1/cluster/apps/{application_id}"
     return requests.get(url, timeout=30).json()["app"]
+
+
+def staging_folders(hdfs):
+    return [each.name for each in hdfs.files.children(f"{hdfs.files.home}/.sparkStaging")]
+
+
+def container_logs(sandbox, application_id):
+    """All that the nodes would serve about it, to anyone."""
+    paths = [*sandbox.folder.glob(f"data/*/container-logs/{application_id}/*/*")]
+    assert any(path.name == "launch_container.sh" for path in paths)
+    return "".join(path.read_text(errors="replace") for path in paths)
 
 
 def wait_until(condition):

@@ -1,12 +1,13 @@
 import datetime
 import inspect
+import re
 import sys
 
 import pytest
 from airflow.providers.common.compat.sdk import DAG, task
 
 from airflow_pyspark_hetero.errors import JobError
-from tests.cluster.jobs import DATA_SCIENCE, NO_EXECUTORS
+from tests.cluster.jobs import DATA_SCIENCE, NO_EXECUTORS, container_logs
 
 pytestmark = pytest.mark.usefixtures("sandbox", "foreign_node_labelled")
 DEFAULT = "from the DAG file"
@@ -74,10 +75,39 @@ def test_a_function_may_build_its_own_session_and_return_pandas_values():
     assert result == (["id"], [datetime.datetime(2027, 1, 4), None], None, 2)
 
 
-@pytest.mark.slow
-def test_returning_a_dataframe_is_explained():
-    def frame(spark):
+def test_returning_a_dataframe_is_explained_with_no_argument_in_any_log(sandbox, task_log):
+    def frame(spark, customer):
         return spark.range(1)
 
-    with pytest.raises(JobError, match=r"frame\(\) returned a DataFrame.*return its path"):
-        execute(frame, {"deploy_mode": "cluster"})
+    with pytest.raises(JobError, match=r"^frame\(\) returned a DataFrame.*return its path") as failure:
+        execute(frame, {"deploy_mode": "cluster"}, customer="confidential")
+    application_id = re.search(r"application_\d+_\d+", str(failure.value))[0]
+    assert "confidential" not in "".join(
+        [str(failure.value), *task_log, container_logs(sandbox, application_id)]
+    )
+
+
+@pytest.mark.slow
+def test_rows_and_numpy_values_are_kept_or_refused():
+    def awkward(spark):
+        import sys
+
+        import numpy as np
+        import pandas as pd
+
+        def sent(value):
+            try:
+                return sys.modules["__main__"].decode(sys.modules["__main__"].encode(value))
+            except TypeError as error:
+                return str(error)
+
+        twice = spark.sql("select 1 as id, 2 as id").first()
+        records = np.array([("2027-01-04", 1)], dtype=[("day", "datetime64[ns]"), ("n", "i4")])
+        fine = "2027-01-04T00:00:00.000000001"
+        values = [twice, {twice: 3}, records, records[0], np.datetime64(fine), pd.Timestamp(fine)]
+        return list(map(sent, values))
+
+    record, too_fine = (datetime.datetime(2027, 1, 4), 1), "time with nanoseconds (round it to microseconds)"
+    assert execute(awkward, {"deploy_mode": "client", "requirements": DATA_SCIENCE}) == [
+        *("Row with two columns named 'id' (rename one)", {(1, 2): 3}, [record], record, too_fine, too_fine)
+    ]

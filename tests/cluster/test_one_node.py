@@ -9,10 +9,12 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 
 from airflow_pyspark_hetero import cli
 from airflow_pyspark_hetero.errors import JobError
+from airflow_pyspark_hetero.jobs import search
 from tests.cluster.jobs import (
     FOREIGN,
     NATIVE,
     NO_EXECUTORS,
+    container_logs,
     in_background,
     operator_for,
     reported,
@@ -73,7 +75,7 @@ def test_local_archives_are_stored_once_and_nodes_keep_them(
     assert reported(task_log) == {"driver": all_true(NATIVE), "task": all_true(NATIVE)}
     assert not [line for line in task_log if line.startswith(("Storing", "Checking"))]
     uploads = [line.rpartition("/")[2] for line in task_log if "Uploading resource" in line]
-    assert sorted(uploads) == ["__spark_conf__.zip", "select_python.sh"]
+    assert sorted(uploads) == ["__spark_conf__.zip", "pyspark-hetero-python", "select_python.sh"]
     assert application_id in node_log.read_bytes()[start:].decode()
     fetched = set(sandbox.nodes[NATIVE].local_dir.glob("usercache/*/filecache/*/*")) - set(cached)
     assert any(re.fullmatch(r"\w{32}\.tgz", path.name) for path in cached)
@@ -90,20 +92,38 @@ def test_a_cpu_with_no_environment_is_explained_to_another_user(sandbox, tmp_pat
     operator = operator_for(tmp_path, "", envs={FOREIGN: sandbox.envs[FOREIGN]})
     with pytest.raises(JobError) as failure:
         operator.execute({})
-    assert yarn_report(sandbox, operator._hook._yarn_application_id)["user"] == "analyst"
+    assert yarn_report(sandbox, operator.submission.application_id)["user"] == "analyst"
     assert any("/user/analyst/.pyspark-hetero/" in line for line in task_log)
     assert str(failure.value).startswith("select_python.sh: ")
     assert f"(shipped: {FOREIGN})" in str(failure.value)
     assert f"Add an environment for {NATIVE}" in str(failure.value)
 
 
-def test_a_failure_leads_with_the_traceback_and_hides_secrets(tmp_path, task_log):
-    code = "print(sc._jvm.System.getenv('DB_PASSWORD'), flush=True)"
-    code += "\nos.write(1, b'\\xff\\n')\nimport absent_module"
+def test_a_failure_leads_with_its_cause_and_hides_secrets(tmp_path, task_log):
+    code = "print(os.environ['DB_PASSWORD'], flush=True)\nos.write(1, b'\\xff\\n')\nimport absent_module"
     with pytest.raises(JobError) as failure:
         run(tmp_path, code, env_vars={"DB_PASSWORD": "hunter22"}, conf=NO_EXECUTORS)
-    assert str(failure.value).startswith("Traceback") and "has no module absent_module" in str(failure.value)
+    message = str(failure.value)
+    assert message.startswith("ModuleNotFoundError") and "has no module absent_module" in message
     assert "***" in task_log and "\ufffd" in task_log and "hunter22" not in "".join(task_log)
+
+
+@pytest.mark.parametrize("mode", ["cluster", pytest.param("client", marks=pytest.mark.slow)])
+def test_secrets_reach_python_and_sparks_s3_client_and_no_log_of_yarns(sandbox, tmp_path, task_log, mode):
+    code = """
+        def seen(_=None):
+            return [os.environ[name][::-1] for name in ("DB_PASSWORD", "API_KEY")]
+        s3 = [sc._jsc.hadoopConfiguration().get(f"fs.s3a.{name}.key")[::-1] for name in ("access", "secret")]
+        report(driver=seen(), task=sc.parallelize([0], 1).map(seen).first(), s3=s3, last=sys.argv[-1][::-1])
+    """
+    names = ("DB_PASSWORD", "API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    variables = {name: f"{number}hunter" for number, name in enumerate(names)}
+    arguments = {"env_vars": variables, "application_args": ["--token", "4hunter"], "num_executors": 1}
+    application_id = run(tmp_path, code, deploy_mode=mode, **arguments)
+    in_python = ["retnuh0", "retnuh1"]
+    expected = {"driver": in_python, "task": in_python, "s3": ["retnuh2", "retnuh3"], "last": "retnuh4"}
+    assert reported(task_log) == expected
+    assert "hunter" not in container_logs(sandbox, application_id) + "".join(task_log)
 
 
 def test_an_unknown_queue_is_explained(tmp_path):
@@ -127,7 +147,7 @@ def test_output_arrives_while_the_job_runs_and_a_manager_restart_is_survived(san
     assert not errors and not thread.is_alive()
     assert [task_log.count(f"{half} half") for half in ("first", "second")] == [1, 1]
     assert any("Lost the ResourceManager" in line for line in task_log)
-    assert yarn_report(sandbox, operator._hook._yarn_application_id)["finalStatus"] == "SUCCEEDED"
+    assert yarn_report(sandbox, operator.submission.application_id)["finalStatus"] == "SUCCEEDED"
 
 
 def test_prune_spares_what_a_running_job_uses(hdfs, tmp_path, monkeypatch, task_log, capsys):
@@ -154,6 +174,7 @@ def test_without_rest_spark_submit_waits_and_the_job_can_still_be_killed(
     sandbox, tmp_path, monkeypatch, task_log
 ):
     # The NodeManager's web port answers, but it is no ResourceManager.
+    monkeypatch.setattr(search, "BAD_ANSWER_SECONDS", 1)
     with_extras(monkeypatch, yarn_resourcemanager_webapp_address=sandbox.nodes[NATIVE].web_url)
     operator = operator_for(tmp_path, "time.sleep(600)", conf=NO_EXECUTORS, deferrable=True)
     thread, errors = in_background(operator)
@@ -161,7 +182,7 @@ def test_without_rest_spark_submit_waits_and_the_job_can_still_be_killed(
     operator.on_kill()
     thread.join(300)
     assert any("spark-submit will wait" in line for line in task_log)
-    assert yarn_report(sandbox, operator._hook._yarn_application_id)["state"] == "KILLED"
+    assert yarn_report(sandbox, operator.submission.application_id)["state"] == "KILLED"
     assert [type(error) for error in errors] == [JobError]
 
 

@@ -10,7 +10,8 @@ from airflow.providers.common.compat.sdk import DAG, TaskDeferred, task
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitHook
 from airflow_pyspark_hetero import sandbox as sandboxes
-from airflow_pyspark_hetero.errors import JobError, UnreachableError
+from airflow_pyspark_hetero.errors import JobError, SettingsError, UnreachableError
+from airflow_pyspark_hetero.jobs.cluster import Cluster
 from tests.cluster.jobs import (
     FOREIGN,
     NO_EXECUTORS,
@@ -53,7 +54,7 @@ def with_keytab(with_ticket, monkeypatch, tmp_path):
 
 
 def as_yarn_sees(application_id, **login):
-    with HeteroPySparkSubmitHook(**login).open_cluster() as cluster:
+    with Cluster(HeteroPySparkSubmitHook(**login).read_config()) as cluster:
         return cluster.manager.application(application_id)
 
 
@@ -90,7 +91,7 @@ def test_proxy_user_stores_follows_and_kills(with_ticket, tmp_path, monkeypatch,
     operator.on_kill()
     thread.join(300)
     assert [type(error) for error in errors] == [JobError]
-    application = as_yarn_sees(operator._hook._yarn_application_id, **as_another)
+    application = as_yarn_sees(operator.submission.application_id, **as_another)
     assert (application.user, application.state) == (login.proxy_user, "KILLED")
     assert any(f"/user/{login.proxy_user}/.pyspark-hetero/" in line for line in task_log)
     assert_nothing_fell_back(task_log[: task_log.index("waiting")])
@@ -105,8 +106,6 @@ def test_a_deferred_function_gets_its_result_and_its_aggregated_output(with_keyt
         operator = task.hetero_pyspark(deploy_mode="cluster", deferrable=True, conf=NO_EXECUTORS)(
             answer
         )().operator
-    identity = operator._identity({})
-    operator._identity = lambda context: identity
     with pytest.raises(TaskDeferred) as deferral:
         operator.execute({})
     trigger = deferral.value.trigger
@@ -120,6 +119,12 @@ def test_a_deferred_function_gets_its_result_and_its_aggregated_output(with_keyt
     wait_until(lambda: not list(with_keytab.folder.glob(f"data/*/container-logs/{event['application_id']}")))
     assert operator.execute_complete({}, event) == 42
     assert task_log.count("from the driver") == 1
+
+
+def test_a_principal_with_no_keytab_must_be_the_tickets(with_ticket, tmp_path):
+    with pytest.raises(SettingsError, match=f"the ticket is {with_ticket.kerberos.principal}"):
+        run(tmp_path, "", principal=with_ticket.scheduler_kerberos.principal)
+    run(tmp_path, "", principal=with_ticket.kerberos.principal, conf=NO_EXECUTORS)
 
 
 def test_tls_is_verified(with_ticket, monkeypatch):

@@ -1,9 +1,11 @@
 """What must hold on every Airflow version."""
 
-from airflow_pyspark_hetero.submit.cluster import Access, Cluster
-from airflow_pyspark_hetero.submit.connection import ConnectionSettings
-from benchmarks.live.airflow import wait_for
-from benchmarks.live.trial import Tally, Trial
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import ConnectionSettings
+from airflow_pyspark_hetero.settings.spec import JobSpec
+from harness.airflow import wait_for
+from harness.trial import Tally, Trial
 
 
 def deferred_function_delivers_everything(airflow, sandbox):
@@ -24,7 +26,7 @@ def deferred_function_delivers_everything(airflow, sandbox):
     assert f"holding {trial.name} in {application['id']}" in task.log()
 
     [round_tag] = [tag for tag in application["applicationTags"].split(",") if "-round-" in tag]
-    with Cluster(ConnectionSettings(), Access(variables=sandbox.environment)) as cluster:
+    with Cluster(ClusterConfig.read(ConnectionSettings(), JobSpec(env_vars=sandbox.environment))) as cluster:
         files, _ = cluster.file_systems.resolve(sandbox.hdfs_url)
         folder = f"{files.home}/.pyspark-hetero-results"
         assert files.status(folder)

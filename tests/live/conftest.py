@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.live.airflow import Airflow
-from benchmarks.live.trial import variables_for
+from harness.airflow import Airflow
+from harness.trial import variables_for
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.live.airflow import Task, wait_for
-from benchmarks.live.scenarios import ADOPTION, SCENARIOS
-from benchmarks.live.trial import Tally
+from harness.airflow import Task, wait_for
+from harness.scenarios import ADOPTION, SCENARIOS
+from harness.trial import Tally
 from tests.live import checks
 
 

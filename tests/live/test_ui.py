@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_pyspark_hetero.provider_info import CONNECTION_NAME, FIELDS
-from benchmarks.live.airflow import Airflow, Task, wait_for
+from harness.airflow import Airflow, Task, wait_for
 from tests.live.browsing import browser_page
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,5 @@
 import pytest
 
-from airflow_pyspark_hetero.secrets import Masker
-from airflow_pyspark_hetero.yarn import output
 from airflow_pyspark_hetero.yarn.diagnosis import explain
 
 WORKER_FAILURE = """\
@@ -20,8 +18,7 @@ ZeroDivisionError: division by zero
 
 def test_leads_with_the_innermost_traceback():
     assert explain("Failed.", WORKER_FAILURE.splitlines(), "User application exited with status 1") == (
-        'Traceback (most recent call last):\n  File "job.py", line 4, in half\n'
-        "ZeroDivisionError: division by zero\nFailed."
+        'ZeroDivisionError: division by zero\n  File "job.py", line 4, in half\nFailed.'
     )
 
 
@@ -38,7 +35,7 @@ def test_leads_with_the_innermost_traceback():
 )
 def test_known_causes_get_a_remedy_wherever_they_appear(evidence, remedy):
     assert remedy in explain("Failed.", [evidence])
-    assert remedy in explain("Failed.", [], "Too many executor failures", evidence)
+    assert remedy in explain("Failed.", [], "Too many executor failures", [evidence])
 
 
 def test_an_import_that_the_job_survived_is_not_blamed():
@@ -46,13 +43,6 @@ def test_an_import_that_the_job_survived_is_not_blamed():
     assert "ujson" not in explain("Failed.", lines)
 
 
-def test_output_is_bounded_and_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(output, "MAX_LOGGED_CHARACTERS", 1000)
-    logged = []
-    passing = output.Output(logged.append, Masker())
-    for number in range(10_000):
-        passing.add(f"line {number}")
-    passing.add("x" * 1_000_000)
-    passing.finish()
-    assert len(logged) < output.KEPT_LINES + 20 and (logged[0], logged[-2]) == ("line 0", "line 9999")
-    assert len(logged[-1]) < output.MAX_LINE_CHARACTERS + 10
+def test_yarns_own_reason_beats_a_traceback_that_the_job_survived():
+    message = explain("Failed.", WORKER_FAILURE.splitlines(), "Max number of executor failures (3) reached")
+    assert message == "Max number of executor failures (3) reached\nFailed."

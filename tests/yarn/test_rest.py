@@ -11,7 +11,7 @@ from airflow_pyspark_hetero.errors import JobError, UnreachableError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.yarn import follow
 from airflow_pyspark_hetero.yarn.application import Application, Outcome
-from airflow_pyspark_hetero.yarn.logs import DriverLog
+from airflow_pyspark_hetero.yarn.logs import Container, ContainerLog
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
 
 JSON = {"Content-Type": "application/json"}
@@ -69,7 +69,9 @@ def test_a_proxys_404_is_not_a_forgotten_application_and_passwords_stay_out(serv
 
 def test_polling_slows_for_long_jobs_and_every_wait_ends(serve, monkeypatch):
     answers = [report("RUNNING", elapsedTime=9000), report("RUNNING", elapsedTime=10**8)]
-    answers += [(404, JSON, "{}")] * 2 + [(500, {}, "")] * 2
+    answers += [(404, JSON, '{"RemoteException": {"exception": "NotFoundException"}}')] * 2 + [
+        (500, {}, "")
+    ] * 2
     follower = follow.Follower(manager(serve(lambda: answers.pop(0))), "a")
     assert [follower.poll() and follower.delay for _ in range(2)] == [0.25, follow.LONGEST_POLL_SECONDS]
     for limit, error in (("FORGOTTEN_SECONDS", JobError), ("OUTAGE_SECONDS", UnreachableError)):
@@ -82,22 +84,24 @@ def test_polling_slows_for_long_jobs_and_every_wait_ends(serve, monkeypatch):
 def test_a_secure_manager_that_asks_for_no_login_is_not_trusted(serve, monkeypatch):
     monkeypatch.setattr(ResourceManager, "_spnego", lambda self: None)
     url = serve(lambda: (200, JSON, '{"apps": null}'))
-    assert manager(url).tagged("t") == []
+    assert manager(url).tagged(["t"]) == []
     with pytest.raises(UnreachableError, match="no Kerberos login"):
-        ResourceManager([url], HadoopSettings({}, {"hadoop.security.authentication": "kerberos"})).tagged("t")
+        ResourceManager([url], HadoopSettings({}, {"hadoop.security.authentication": "kerberos"})).tagged(
+            ["t"]
+        )
 
 
-def test_a_refused_kill_goes_another_way(serve):
-    answers = [(202, JSON, "{}"), report("KILLED")]
+@pytest.mark.parametrize("status", [403, 405])
+def test_a_refused_kill_goes_another_way(serve, status):
+    answers = [(202, JSON, '{"state": "RUNNING"}'), report("KILLED")]
     other = manager(serve(lambda: answers.pop(0)))
-    follow.kill_and_wait(manager(serve(lambda: (403, {}, "static user"))), ["a"], otherwise=lambda: other)
+    follow.kill_and_wait(manager(serve(lambda: (status, {}, "no"))), ["a"], otherwise=lambda: other)
     assert answers == []
 
 
 def test_an_old_node_that_sends_whole_files(serve):
     answers = ["one\ntw", "one\ntwo\nthree"]
-    url = serve(lambda: (200, {}, answers.pop(0)))
-    application = Application("a", "RUNNING", master_logs_url=f"{url}/node/containerlogs/container_1/me")
-    log = DriverLog(SimpleNamespace(manager=manager()))
-    assert list(log.new_lines(application, final=False)) == ["one"]
-    assert list(log.new_lines(application, final=True)) == ["two", "three"]
+    container = Container("container_1_1_01_1", serve(lambda: (200, {}, answers.pop(0))))
+    log = ContainerLog(SimpleNamespace(manager=manager()), container, "stdout")
+    assert log.new_lines(Application("a", "RUNNING"), final=False) == [b"one\n"]
+    assert log.new_lines(Application("a", "RUNNING"), final=True) == [b"two\n", b"three"]

@@ -1,0 +1,89 @@
+"""`pyspark-hetero submit`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from airflow_pyspark_hetero.cli.connections import connection_named
+from airflow_pyspark_hetero.cli.submit_options import add_arguments, attach_values, read_spec
+from airflow_pyspark_hetero.digests import digest_of_files, digest_of_text
+from airflow_pyspark_hetero.errors import JobError
+from airflow_pyspark_hetero.hadoop.files import local_path
+from airflow_pyspark_hetero.jobs.dry_run import describe_command
+from airflow_pyspark_hetero.jobs.submission import Submission
+from airflow_pyspark_hetero.plan.tags import Identity
+from airflow_pyspark_hetero.secrets import Masker
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.spec import JobSpec
+
+__all__ = ["add_arguments", "attach_values", "run"]
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(options: argparse.Namespace) -> int:
+    connection, spec = connection_named(options.conn_id), read_spec(options)
+    if spec.envs is None and spec.requirements is None and not connection.envs:
+        log.info("With no --requirements or --env, the job gets a Python with no packages")
+        spec = replace(spec, requirements=())
+    config = ClusterConfig.read(connection, spec)
+    identity = _identity(options.id, spec, config) if options.id else Identity.unique()
+    if options.dry_run:
+        command, *notes = describe_command(spec, config, identity)
+        print(command)
+        print(*notes, sep="\n", file=sys.stderr)
+        return 0
+    with _signals_raising(), Submission(spec, config, identity, print_line=_print) as submission:
+        submission.start()
+        submission.wait()
+    return 0
+
+
+def _identity(name: str, spec: JobSpec, config: ClusterConfig) -> Identity:
+    """Only the same job is adopted. Another under the same name replaces it."""
+    task = digest_of_text(name, config.hadoop.principal or config.hadoop.simple_user, spec.proxy_user)
+    named = [spec.application, spec.requirements, *spec.files, *spec.py_files, *(spec.envs or {}).values()]
+    paths = [path for each in named if isinstance(each, str) and (path := local_path(each.partition("#")[0]))]
+    contents = [digest_of_files([path]) for path in paths if path.is_file()]
+    # Tags are public, and a weak password could be found from its digest.
+    settings = Masker(spec.secrets)(repr(vars(replace(spec, search_folders=()))))
+    return Identity(task, digest_of_text(task, settings, contents), has_earlier_tries=True, may_adopt=True)
+
+
+def _print(line: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        raise JobError(
+            f"The job was stopped, since its output cannot be written: {error.strerror}."
+        ) from None
+
+
+@contextmanager
+def _signals_raising() -> Iterator[None]:
+    """The first signal ends the job. Later ones must not cut that short."""
+
+    def leave(number: int, frame: object) -> None:
+        for each in previous:
+            signal.signal(each, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    # nohup has asked for a hang-up to be ignored.
+    previous = {each: signal.getsignal(each) for each in _STOP_SIGNALS}
+    previous = {each: handler for each, handler in previous.items() if handler is not signal.SIG_IGN}
+    for each in previous:
+        signal.signal(each, leave)
+    try:
+        yield
+    finally:
+        for each, handler in previous.items():
+            signal.signal(each, handler)

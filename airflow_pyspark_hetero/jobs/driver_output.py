@@ -1,0 +1,62 @@
+"""A cluster-mode driver's output, through each attempt that YARN makes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from airflow_pyspark_hetero.errors import UnreachableError
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.task_log import KEPT_LINES, TaskLog
+from airflow_pyspark_hetero.yarn.application import Application, Outcome
+from airflow_pyspark_hetero.yarn.diagnosis import explain
+from airflow_pyspark_hetero.yarn.logs import Container, ContainerLog
+
+
+class DriverOutput:
+    def __init__(self, cluster: Cluster, task_log: TaskLog) -> None:
+        self._cluster, self._task_log = cluster, task_log
+        self._attempts: list[ContainerLog] = []
+        self._printed_by_first: list[str] = []
+
+    def copy_to_log(self, application: Application) -> None:
+        for container in self._new_drivers(application):
+            if self._attempts:
+                self._copy(application, final=True)
+                self._printed_by_first = self._printed_by_first or list(self._task_log.printed)
+                self._task_log.printed.clear()
+                self._task_log.tell(f"That attempt failed. YARN started attempt {container.attempt}.")
+            self._attempts.append(ContainerLog(self._cluster, container, "stdout"))
+        if self._attempts:
+            self._copy(application, final=application.is_finished)
+
+    def explain_failure(self, application: Application, ending: str) -> str:
+        diagnostics = self._task_log.mask.output(application.diagnostics)
+        if application.outcome is not Outcome.FAILED or not self._attempts:
+            return explain(ending, [], diagnostics)
+        printed = list(self._task_log.printed)
+        # Later attempts often fail only over what the first one left behind.
+        if self._printed_by_first and "YARN lost the job's first driver" not in "".join(printed[-1:]):
+            printed = self._printed_by_first
+            ending = f"That was the first of {len(self._attempts)} attempts; the log has each. {ending}"
+        errors = ContainerLog(self._cluster, self._attempts[0].container, "stderr")
+        spark_lines = errors.new_lines(application, final=True)[-KEPT_LINES:]
+        return explain(ending, printed, diagnostics, list(map(self._task_log.cleaned, spark_lines)))
+
+    def _new_drivers(self, application: Application) -> list[Container]:
+        known = self._attempts[-1].container.attempt if self._attempts else 0
+        newest = Container.from_logs_url(application.master_logs_url)
+        if newest is None or newest.attempt <= known:
+            return []
+        missed: list[Container | None] = []
+        if newest.attempt > known + 1:
+            with suppress(UnreachableError):
+                missed += map(Container.from_logs_url, self._cluster.manager.master_logs_urls(application.id))
+        between = [each for each in missed if each and known < each.attempt < newest.attempt]
+        return [*sorted(between, key=lambda each: each.attempt), newest]
+
+    def _copy(self, application: Application, *, final: bool) -> None:
+        stdout = self._attempts[-1]
+        for line in stdout.new_lines(application, final=final):
+            self._task_log.add_printed(line)
+        if final and stdout.problem:
+            self._task_log.tell(f"The end of the driver's output could not be read: {stdout.problem}")

@@ -1,0 +1,47 @@
+"""Reads a running spark-submit."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import subprocess
+from collections.abc import Callable
+
+_LONGEST_LINE_BYTES = 1024 * 1024
+_TICK_SECONDS = 0.5
+_READS_AFTER_EXIT = 32
+
+
+def read_to_end(
+    process: subprocess.Popen[bytes],
+    on_stdout: Callable[[bytes], None],
+    on_stderr: Callable[[bytes], None],
+    on_tick: Callable[[], None],
+) -> int:
+    """Passes on whole lines, and returns the exit code, even if a child keeps the pipes open.
+
+    The streams are read apart, since Spark's log would otherwise land in the middle of the job's lines.
+    """
+    assert process.stdout and process.stderr
+    pending = {on_stdout: b"", on_stderr: b""}
+    reads_after_exit = 0
+    with process.stdout, process.stderr, selectors.DefaultSelector() as waiting:
+        waiting.register(process.stderr, selectors.EVENT_READ, on_stderr)
+        waiting.register(process.stdout, selectors.EVENT_READ, on_stdout)
+        while waiting.get_map() and reads_after_exit < _READS_AFTER_EXIT:
+            has_ended = process.poll() is not None
+            reads_after_exit += has_ended
+            for key, _ in waiting.select(0 if has_ended else _TICK_SECONDS):
+                if not (chunk := os.read(key.fd, 65536)):
+                    waiting.unregister(key.fileobj)
+                *lines, pending[key.data] = (pending[key.data] + chunk).split(b"\n")
+                for line in lines:
+                    key.data(line + b"\n")
+                if len(pending[key.data]) > _LONGEST_LINE_BYTES:
+                    key.data(pending[key.data])
+                    pending[key.data] = b""
+            on_tick()
+    for on_line, rest in pending.items():
+        if rest:
+            on_line(rest)
+    return process.wait()

@@ -1,0 +1,77 @@
+"""Where a function's return value waits for the worker."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow_pyspark_hetero.containers import function_driver
+from airflow_pyspark_hetero.errors import JobError, StoreError
+from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.staging_folder import staging_base
+
+_FOLDER = ".pyspark-hetero-results"
+# Long enough for any retry to adopt the application that wrote it.
+_ABANDONED_SECONDS = 14 * 24 * 3600
+
+
+class ResultFile:
+    """In cluster mode it is named after the task's series, so that a retry on any worker finds it."""
+
+    def __init__(self, cluster: Cluster, series: str, *, in_cluster: bool) -> None:
+        self._cluster, self._name, self._in_cluster = cluster, f"{series}.json", in_cluster
+
+    def prepare(self) -> str:
+        """Returns the URI that the driver writes to."""
+        with self._opened() as (files, folder):
+            path = f"{folder}/{self._name}"
+            if not self._in_cluster:
+                return Path(path).as_uri()
+            files.make_folder(folder, 0o700)
+            status = files.status(folder)
+            if status is None or status.owner != files.user or status.mode & 0o077:
+                raise PermissionError(f"{folder} is not private to {files.user}; delete it")
+            for old in files.children(folder):
+                if old.modified < time.time() - _ABANDONED_SECONDS and re.fullmatch(
+                    r"\w{32}\.json", old.name
+                ):
+                    files.delete(f"{folder}/{old.name}")
+            files.delete(path)  # a failed try's
+            return files.location(path)
+
+    def read(self) -> Any:
+        with self._opened() as (files, folder):
+            try:
+                with files.open(f"{folder}/{self._name}") as file:
+                    return function_driver.decode(file.read(function_driver.MAX_RESULT_BYTES))
+            except FileNotFoundError:
+                raise JobError(
+                    "The job ended without a result. Return from the function instead of exiting; "
+                    "then clear the task to run it again."
+                ) from None
+
+    def delete(self) -> None:
+        with self._opened() as (files, folder):
+            files.delete(f"{folder}/{self._name}")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[FileSystem, str]]:
+        cluster = self._cluster
+        if not self._in_cluster:
+            yield LocalFiles(), str(cluster.workspace.folder)
+            return
+        try:
+            files, base = staging_base(cluster.file_systems, cluster.config.spark_conf)
+            if isinstance(files, LocalFiles):
+                raise OSError("the Hadoop configuration names no default file system")
+            yield files, f"{base}/{_FOLDER}"
+        except OSError as error:
+            raise StoreError(
+                f"A cluster-mode function returns its value through HDFS, which cannot be used: {error}. "
+                "Use deploy_mode='client', or do_xcom_push=False."
+            ) from None

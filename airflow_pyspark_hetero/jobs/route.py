@@ -1,0 +1,106 @@
+"""How another machine, the triggerer, reaches the cluster. It needs no Spark or Hadoop files.
+
+A deferred task stores its route, so this is a stored format: keys may be added, and never removed.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_pyspark_hetero.digests import digest_of_text
+from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.staging_folder import PRESERVE_KEY, STAGING_KEY, remove_staging_folders
+from airflow_pyspark_hetero.jobs.workspace import Workspace
+from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.connection import ConnectionSettings
+from airflow_pyspark_hetero.settings.spec import JobSpec
+from airflow_pyspark_hetero.yarn.address import resource_manager_urls
+from airflow_pyspark_hetero.yarn.application import Yarn
+from airflow_pyspark_hetero.yarn.follow import kill_and_wait
+from airflow_pyspark_hetero.yarn.rest import ResourceManager
+
+_CONF_PREFIXES = (
+    *("hadoop.security.authentication", "hadoop.security.auth_to_local", "hadoop.rpc.protection"),
+    *("yarn.http.policy", "fs.default", "fs.viewfs.", "dfs.nameservices", "dfs.ha.namenodes."),
+    *(
+        "dfs.namenode.rpc-address",
+        "dfs.namenode.kerberos.principal",
+        "dfs.client.failover.",
+        "dfs.user.home.",
+    ),
+)
+_PATH_VARIABLES = ("KRB5CCNAME", "KRB5_CONFIG", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def route_to(config: ClusterConfig, spec: JobSpec) -> dict[str, Any]:
+    """Names and paths only. Whatever is in the connection is read from it again."""
+    hadoop = config.hadoop
+    return {
+        "urls": list(resource_manager_urls(hadoop.conf)),
+        "conf": {key: value for key, value in hadoop.conf.items() if key.startswith(_CONF_PREFIXES)},
+        "spark_conf": {key: it for key in (STAGING_KEY, PRESERVE_KEY) if (it := config.spark_conf.get(key))},
+        "variables": {
+            "HADOOP_USER_NAME": hadoop.simple_user,
+            **{name: spec.env_vars[name] for name in _PATH_VARIABLES if name in spec.env_vars},
+        },
+        "proxy_user": hadoop.proxy_user,
+        "principal": hadoop.principal,
+        "keytab_path": hadoop.keytab,
+    }
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteCluster:
+    route: Mapping[str, Any]
+    connection: ConnectionSettings
+    hadoop: HadoopSettings
+    manager: ResourceManager
+
+    @staticmethod
+    def reach(route: Mapping[str, Any], connection: ConnectionSettings) -> RemoteCluster:
+        key = digest_of_text(route, connection, connection.resource_manager, connection.keytab)
+        with _clusters_lock:
+            if (cluster := _clusters.get(key)) is None:
+                cluster = _clusters[key] = _open(route, connection)
+            return cluster
+
+    def kill(self, application_id: str) -> None:
+        with ExitStack() as held:
+
+            def hadoops_client() -> Yarn:
+                login = {name: getattr(self.hadoop, name) for name in ("principal", "keytab", "proxy_user")}
+                config = ClusterConfig.read(
+                    self.connection, JobSpec(env_vars=self.route["variables"], **login)
+                )
+                return held.enter_context(Cluster(config)).command
+
+            kill_and_wait(self.manager, [application_id], otherwise=hadoops_client)
+        with closing(FileSystems(self.hadoop)) as file_systems:
+            remove_staging_folders(file_systems, self.route.get("spark_conf", {}), [application_id])
+
+
+# A thousand triggers share one login and one pool of sockets.
+_clusters: weakref.WeakValueDictionary[str, RemoteCluster] = weakref.WeakValueDictionary()
+_clusters_lock = threading.Lock()
+
+
+def _open(route: Mapping[str, Any], connection: ConnectionSettings) -> RemoteCluster:
+    keytab, workspace = route["keytab_path"], None
+    if not keytab and connection.keytab:
+        workspace = Workspace()
+        keytab = str(workspace.write("login.keytab", connection.keytab))
+    environment = {**os.environ, **route["variables"]}
+    hadoop = HadoopSettings(environment, route["conf"], route["proxy_user"], route["principal"], keytab)
+    urls = resource_manager_urls(route["conf"], connection.resource_manager) or route["urls"]
+    cluster = RemoteCluster(route, connection, hadoop, ResourceManager(urls, hadoop))
+    if workspace:
+        weakref.finalize(cluster, workspace.close)
+    return cluster
