@@ -34,6 +34,7 @@ from airflow_pyspark_hetero.yarn.follow import Follower, describe
 log = logging.getLogger(__name__)
 
 _POST_COMMAND_SECONDS = 30
+_MASTER_GRACE_SECONDS = 3
 
 
 class Submission:
@@ -160,10 +161,25 @@ class Submission:
         self._raise_if_stopped()
         if hands_over and self.application_id:
             self._become(State.FOLLOWING)
-        elif exit_code == 0 and not hands_over:
-            self._become(State.SUCCEEDED)
-        else:
-            raise JobError(self._explain_exit(exit_code))
+            return
+        failure = self._explain_exit(exit_code) if exit_code or hands_over else None
+        if failure or (self.uses_rest and not job.in_cluster):
+            self._end_what_is_left()
+        self._become(State.FAILED if failure else State.SUCCEEDED)
+        if failure:
+            raise JobError(failure)
+
+    def _end_what_is_left(self) -> None:
+        """An application master that misses a short driver's end would wait for it for ever."""
+        try:
+            deadline = time.monotonic() + _MASTER_GRACE_SECONDS
+            while self.application_id and time.monotonic() < deadline:
+                if (report := self._yarn.application(self.application_id)) and report.is_finished:
+                    return self._tidy([report])
+                time.sleep(0.1)
+            self._kill_everything(self.cluster, self.state)
+        except UnreachableError as error:
+            log.warning("spark-submit has ended, but its application may still be running: %s", error)
 
     def _explain_exit(self, exit_code: int) -> str:
         report = None

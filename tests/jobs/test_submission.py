@@ -1,6 +1,7 @@
 """One try's states, with YARN's faults that the sandbox cannot give. tests/cluster has the real ones."""
 
 import threading
+from contextlib import nullcontext
 from itertools import product
 
 import pytest
@@ -107,6 +108,16 @@ def test_a_task_does_not_defer_to_a_trigger_that_could_not_kill(yarn, task_log):
     operator = task(deferrable=True)
     operator.execute(context_of_try(1))
     assert operator.submission.state is State.SUCCEEDED
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_an_application_master_does_not_outlive_a_client_mode_driver(yarn, monkeypatch, exit_code):
+    monkeypatch.setattr(submissions, "_MASTER_GRACE_SECONDS", 0.1)
+    operator = task(deploy_mode="client", env_vars={"THEN": f"sys.exit({exit_code})"})
+    with pytest.raises(JobError) if exit_code else nullcontext():
+        operator.execute(context_of_try(1))
+    assert operator.submission.state is (State.FAILED if exit_code else State.SUCCEEDED)
+    assert yarn.states() == ["KILLED"]
 
 
 def test_a_timeout_while_deferred_kills(yarn):
