@@ -119,6 +119,9 @@ class Airflow:
         response.raise_for_status()
         return response.text
 
+    def reserialize(self) -> None:
+        self._run("dags", "reserialize")
+
     def unpause(self, dag_id: str) -> None:
         self.call("PATCH", f"dags/{dag_id}", {"is_paused": False})
 
@@ -162,7 +165,7 @@ class Airflow:
             self._run("users", "create", *person, "-p", self._password)
         server = "webserver" if self.is_2 else "api-server"
         self._services.append(self._spawn(server, "-H", "127.0.0.1", "-p", str(self._port), "-w", "1"))
-        self._run("dags", "reserialize")
+        self.reserialize()
         self._services += [self._spawn(name, "--skip-serve-logs") for name in ("scheduler", "triggerer")]
         wait_for(f"Airflow to start; see {self.home}", self._is_up)
 

@@ -76,6 +76,15 @@ def test_commands_are_accepted(monkeypatch):
         assert cli.main(words) == 0
 
 
+def test_the_form_example_takes_blank_lines_for_none(recorder):
+    [task] = runpy.run_path(str(ROOT / "dags/examples/params_form.py"))["dag"].tasks
+    typed = {"arguments": ["a b\r", " ", "c", ""], "requirements": [""], "deploy_mode": "cluster"}
+    task.render_template_fields({"params": {"application": "job.py", "executors": 1, **typed}})
+    task.execute({})
+    assert recorder.last_call.words[-2:] == ["a b", "c"]
+    assert recorder.last_call.option("--archives").endswith(".zip#ENV_ARM")
+
+
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert [link for page, link in links if not (page.parent / link).exists()] == []

@@ -54,6 +54,14 @@ def test_deferred_function(airflow, running_sandbox):
     checks.deferred_function_delivers_everything(airflow, running_sandbox)
 
 
+def test_rendered_templates(airflow):
+    checks.rendered_templates_hold_no_secret(airflow)
+
+
+def test_lowered_retries(airflow, running_sandbox):
+    checks.old_success_stays_old_when_retries_are_lowered(airflow, running_sandbox)
+
+
 @pytest.mark.parametrize(
     "scenario",
     [MARKED_WHILE_DEFERRED, TIMED_OUT_WHILE_DEFERRED, ADOPTION, CLEARED_AFTER_LAST_TRY],

@@ -35,7 +35,7 @@ with DAG(
         ),
         "executors": Param(2, type="integer", minimum=1, title="Executors"),
     },
-):
+) as dag:
     HeteroPySparkSubmitOperator(
         task_id="run",
         application="{{ params.application }}",

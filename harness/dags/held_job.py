@@ -1,5 +1,11 @@
 """A job that runs until the trial drops a file into its folder."""
 
+NO_EXECUTORS = {
+    "spark.dynamicAllocation.enabled": "true",
+    "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+    "spark.dynamicAllocation.initialExecutors": "0",
+}
+
 
 def hold(folder: str, label: str, sc) -> dict[str, str]:
     import os

@@ -18,11 +18,6 @@ POLICIES = {
     "retried": {"retries": 6},
     "timed": {"execution_timeout": timedelta(seconds=45)},
 }
-NO_EXECUTORS = {
-    "spark.dynamicAllocation.enabled": "true",
-    "spark.dynamicAllocation.shuffleTracking.enabled": "true",
-    "spark.dynamicAllocation.initialExecutors": "0",
-}
 # The stock operator ships no Python, and would upload Spark's jars at each submit.
 FROM_THIS_MACHINE = {
     "spark.pyspark.python": os.path.realpath(sys.executable),
@@ -37,7 +32,7 @@ def arguments(mode, policy, conf=None):
         "task_id": "job",
         "name": "{{ run_id }}",
         "deploy_mode": "client" if mode == "client" else "cluster",
-        "conf": {**NO_EXECUTORS, **(conf or {})},
+        "conf": {**held_job.NO_EXECUTORS, **(conf or {})},
         "retry_delay": timedelta(seconds=1),
         **POLICIES[policy],
     }

@@ -1,10 +1,13 @@
 """What must hold on every Airflow version."""
 
+import sqlite3
+from contextlib import closing
+
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.connection import ConnectionSettings
 from airflow_pyspark_hetero.settings.spec import JobSpec
-from harness.airflow import wait_for
+from harness.airflow import Task, wait_for
 from harness.trial import Tally, Trial
 
 
@@ -32,3 +35,28 @@ def deferred_function_delivers_everything(airflow, sandbox):
         assert files.status(folder)
         result = f"{folder}/{round_tag.rpartition('-')[2]}.json"
         wait_for("the result file to be removed", lambda: files.status(result) is None, 30)
+
+
+def old_success_stays_old_when_retries_are_lowered(airflow, sandbox):
+    with Trial.started(airflow, sandbox, "edited") as trial:
+        trial.task.wait_until("success")
+        dag_file = airflow.home / "dags/series.py"
+        dag_file.write_text(dag_file.read_text().replace("RETRIES = 2", "RETRIES = 1"))
+        airflow.reserialize()
+        trial.task.clear()
+        assert trial.task.wait_until("failed", try_number=3)["max_tries"] == 2
+        assert [each["finalStatus"] for each in trial.applications()] == ["SUCCEEDED", "FAILED", "FAILED"]
+
+
+def rendered_templates_hold_no_secret(airflow):
+    airflow.trigger("secrets", "secrets", {})
+    tasks = [Task(airflow, "secrets", "secrets", name) for name in ("job", "function")]
+    for task in [*tasks, Task(airflow, "secrets", "secrets", "mapped", 0)]:
+        task.wait_until("failed")  # its connection does not exist
+    with closing(sqlite3.connect(airflow.home / "airflow.db")) as database:
+        stored = [
+            text for (text,) in database.execute("SELECT rendered_fields FROM rendered_task_instance_fields")
+        ]
+    assert sum("country" in text and "***" in text for text in stored) == 3 and "hunter" not in "".join(
+        stored
+    )

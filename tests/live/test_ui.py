@@ -73,8 +73,8 @@ def trigger(page, application):
     page.get_by_role("button", name=re.compile("^Trigger")).first.click()
     form = page.get_by_role("dialog")
     form.locator("[name=element_application]").fill(str(application))
-    form.locator("[name=element_arguments]").fill("\n".join(TYPED))
-    form.locator("[name=element_requirements]").fill("six==1.17.0")
+    form.locator("[name=element_arguments]").fill("\n".join(TYPED) + "\n")
+    form.locator("[name=element_requirements]").fill("\nsix==1.17.0\n")
     form.get_by_role("spinbutton", name="Executors").fill("1")
     form.get_by_role("textbox", name="Run ID").fill("from-the-form")
     form.get_by_role("button", name="Trigger", exact=True).click()
@@ -83,7 +83,7 @@ def trigger(page, application):
 def read_log(page, screenshot):
     expect(page.get_by_text("six 1.17.0 with executors: 1")).to_be_visible()
     expect(page.get_by_text('argument: "<b>bold</b>"')).to_be_visible()
-    folded_line = page.get_by_text("YARN application application_")
+    folded_line = page.get_by_text("spark-submit --master yarn")
     expect(folded_line).to_be_hidden()
     page.screenshot(
         path=screenshot, animations="disabled", clip={"x": 320, "y": 68, "width": 956, "height": 540}
