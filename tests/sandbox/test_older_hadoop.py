@@ -47,7 +47,9 @@ def test_the_daemons_are_of_the_chosen_release_and_security(cluster, monkeypatch
 
 @pytest.mark.parametrize("mode", ["cluster", "client"])
 def test_executors_spread_over_both_nodes(cluster, tmp_path, mode):
-    with Job(cluster, tmp_path, mode=mode) as job:
+    # Hadoop 3.1 now and then puts both on one node, unless they do not fit.
+    sizes = ["--executor-memory=4g"] if cluster.options.hadoop_version == "3.1.4" else []
+    with Job(cluster, tmp_path, *sizes, mode=mode) as job:
         result = job.finish()
     assert result["hosts"] == sorted(node.host for node in cluster.nodes.values())
     assert result["tasks"] == sorted(
