@@ -47,7 +47,11 @@ class FileSystem(ABC):
 
     @property
     def has_modes(self) -> bool:
-        """False for an object store, whose modes and owners are made up: its own policy guards it."""
+        """False for an object store, whose modes and owners are made up: its own policy guards it.
+
+        Its folders are made up too, and vanish for a moment with their last file. So there a missing
+        folder has no children, and a file can be created in it.
+        """
         return True
 
     @abstractmethod

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
-from airflow_pyspark_hetero.hadoop import client_choice, kerberos
+from airflow_pyspark_hetero.hadoop import client_choice
 from airflow_pyspark_hetero.hadoop.client_process import (
     ClientProcess,
     NoConnectorError,
@@ -30,6 +30,7 @@ from airflow_pyspark_hetero.hadoop.files import (
     Status,
     UnavailableError,
 )
+from airflow_pyspark_hetero.hadoop.user_names import find_user
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +79,7 @@ class RemoteFiles(FileSystem):
 
     @cached_property
     def user(self) -> str:
-        if self._hadoop.is_secure and not self._hadoop.proxy_user:
-            return kerberos.short_name(self._hadoop)
-        return self._hadoop.simple_user
+        return find_user(self._hadoop)
 
     @property
     def home(self) -> str:
@@ -107,7 +106,12 @@ class RemoteFiles(FileSystem):
             return None
 
     def children(self, path: str) -> list[Status]:
-        return [Status(*fields) for fields in self._call("children", path)]
+        try:
+            return [Status(*fields) for fields in self._call("children", path)]
+        except FileNotFoundError:
+            if self.has_modes:
+                raise
+            return []
 
     def open(self, path: str) -> BinaryIO:
         return cast(BinaryIO, io.BufferedReader(_Reader(self, path), _READ_AHEAD_BYTES))
@@ -222,7 +226,7 @@ class RemoteFiles(FileSystem):
                 self.delete(path)
             was_tried = True
             with closing(self.open_session()) as session:
-                session.call(seconds, "create", path, mode, overwrite)
+                session.call(seconds, "create", path, mode, overwrite, not self.has_modes)
                 is_ours, source = True, iter(chunks)
                 while (chunk := _next_chunk(source)) is not None:
                     has_data = True

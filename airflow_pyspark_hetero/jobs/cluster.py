@@ -70,7 +70,7 @@ class Cluster:
         if not (self.hadoop.keytab and self.hadoop.is_secure):
             return None
         cache = f"FILE:{self.workspace.folder}/tickets"
-        kerberos.credentials(self.hadoop.principal, self.hadoop.keytab, cache)
+        kerberos.credentials(self.hadoop.principal, self.hadoop.keytab, cache, self.hadoop.environment)
         return cache
 
     def refuse_anothers_ticket(self) -> None:
@@ -78,7 +78,9 @@ class Cluster:
         hadoop = self.hadoop
         if not hadoop.is_secure or not hadoop.principal or hadoop.keytab:
             return
-        holder = str(kerberos.credentials(None, None, hadoop.environment.get("KRB5CCNAME")).name)
+        holder = str(
+            kerberos.credentials(None, None, hadoop.environment.get("KRB5CCNAME"), hadoop.environment).name
+        )
         if hadoop.principal not in (holder, holder.partition("@")[0]):
             raise SettingsError(
                 f"principal is {hadoop.principal}, but with no keytab, and the ticket is {holder}'s. "

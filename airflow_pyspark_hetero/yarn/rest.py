@@ -114,7 +114,7 @@ class ResourceManager:
     def _credentials(self) -> Any:
         hadoop = self._hadoop
         cache = f"MEMORY:{uuid.uuid4().hex}" if hadoop.keytab else hadoop.environment.get("KRB5CCNAME")
-        return kerberos.credentials(hadoop.principal, hadoop.keytab, cache)
+        return kerberos.credentials(hadoop.principal, hadoop.keytab, cache, hadoop.environment)
 
     def _request_state(self, application_id: str, state: str) -> None:
         def read(answer: Any) -> object:

@@ -11,15 +11,18 @@ def exercise(files, folder):
     top, file, other = f"{folder}/a b%20中", f"{folder}/a b%20中/file", f"{folder}/a b%20中/other"
     assert files.status(top) is None
     for missing in (
-        files.children,
         files.open,
         lambda path: files.touch(path, 1),
         lambda path: files.rename(path, other),
     ):
         with pytest.raises(FileNotFoundError):
             missing(top)
-    with pytest.raises(FileNotFoundError):
-        files.create(file, [], 0o600)
+    if files.has_modes:
+        for missing in (files.children, lambda _: files.create(file, [], 0o600)):
+            with pytest.raises(FileNotFoundError):
+                missing(top)
+    else:
+        assert files.children(top) == []
     files.make_private_folder(top)
     assert files.status(top).is_folder and files.children(top) == []
 

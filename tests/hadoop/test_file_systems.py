@@ -140,6 +140,22 @@ def test_an_upload_and_a_read_outlive_their_client(hdfs):
         files.create(f"{path}2", iter(Chunks()), 0o600)
 
 
+@pytest.mark.parametrize("spark", OLDER_SPARKS)
+def test_two_tasks_on_one_machine_each_get_a_client(sandbox, monkeypatch, spark):
+    monkeypatch.setattr(client_choice, "choose_clients", lambda *_: [JAVA])
+    variables = sandbox.spark_environment(spark)
+    with closing(file_systems(**variables)) as first, closing(file_systems(**variables)) as second:
+        assert all(systems.resolve(sandbox.hdfs_url)[0].status("/") for systems in (first, second))
+
+
+def test_a_java_that_does_not_start_is_named(sandbox):
+    with (
+        closing(file_systems(JAVA_HOME="/no/java")) as systems,
+        pytest.raises(ArchiveError, match=r"/no/java/bin/java.*Check JAVA_HOME"),
+    ):
+        inspect_archives({"x86_64": "viewfs://all/env.zip"}, systems, None)
+
+
 def test_a_scheme_that_hadoop_lacks_is_a_fault_unless_spark_may_fetch_its_connector(sandbox):
     with closing(file_systems()) as systems:
         with pytest.raises(ArchiveError, match="hfds:// is no file system"):
@@ -150,7 +166,7 @@ def test_a_scheme_that_hadoop_lacks_is_a_fault_unless_spark_may_fetch_its_connec
         )
 
 
-@pytest.mark.parametrize("spark", ["4.3.0", OLDER_SPARKS[0]])
+@pytest.mark.parametrize("spark", ["4.3.0", *OLDER_SPARKS])
 def test_the_gateway_is_on_loopback_wants_its_token_and_ends_with_us(sandbox, monkeypatch, spark):
     monkeypatch.setattr(client_choice, "choose_clients", lambda *_: [JAVA])
     before = set(psutil.Process().children(recursive=True))

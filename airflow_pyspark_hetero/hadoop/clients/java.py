@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 import subprocess
 import tempfile
-import threading
+import time
 from contextlib import closing, suppress
 from functools import cache, partial
 from typing import IO, Any
@@ -14,6 +15,7 @@ from typing import IO, Any
 from py4j.java_gateway import GatewayParameters, JavaGateway
 from py4j.protocol import Py4JJavaError
 
+from airflow_pyspark_hetero.cache import temporary_folder
 from airflow_pyspark_hetero.hadoop.clients.serving import serve
 
 _BUFFER_BYTES = 128 * 1024
@@ -79,9 +81,10 @@ class Session:
                 raise OSError("the file is shorter than its status says")
             return scratch.read()
 
-    def create(self, path: str, mode: int, overwrite: bool) -> None:
+    def create(self, path: str, mode: int, overwrite: bool, create_parent: bool) -> None:
         target = self._path(path)
-        self._files.getFileStatus(target.getParent())  # or Hadoop would make the missing folders
+        if not create_parent:  # Hadoop always would
+            self._files.getFileStatus(target.getParent())
         defaults = self._files.getDefaultReplication(target), self._files.getDefaultBlockSize(target)
         permission = self._hadoop.permission(mode)
         self._writer = self._files.create(target, permission, overwrite, _BUFFER_BYTES, *defaults, None)
@@ -116,7 +119,13 @@ class Session:
         raise OSError(f"{source} cannot be renamed to {target}")
 
     def delete(self, path: str, recursive: bool) -> None:
-        self._files.delete(self._path(path), recursive)
+        target = self._path(path)
+        self._files.delete(target, recursive)
+        # Older S3A takes a folder that has a marker object for empty, and deletes only the marker.
+        if recursive and self._files.exists(target):
+            for child in self._files.listStatus(target):
+                self.delete(f"{path}/{child.getPath().getName()}", child.isDirectory())
+            self._files.delete(target, True)
 
     def touch(self, path: str, milliseconds: int) -> None:
         self._files.setTimes(self._path(path), milliseconds, -1)
@@ -136,33 +145,33 @@ def _fields(status: Any) -> tuple[Any, ...]:
     return name, status.getLen(), modified, status.isDirectory(), mode, status.getOwner()
 
 
-def _start_gateway() -> tuple[subprocess.Popen[str], Any]:
-    """It listens on loopback, and obeys only those who know the token that it prints to our pipe."""
+def _start_gateway() -> tuple[subprocess.Popen[bytes], Any]:
+    """PySpark's own gateway. It listens on loopback, wants its secret, and ends when our pipe closes.
+
+    Py4J's plain one would start sooner, but in Spark 3.0 and 3.1 it always takes the same port.
+    """
     spark_class = os.path.join(os.environ["SPARK_HOME"], "bin", "spark-class")
-    process = subprocess.Popen(
-        [spark_class, "py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
-    assert process.stdout
-    port, said = 0, []
-    for line in map(str.strip, process.stdout):
-        if line.isdigit():
-            port = int(line)
-        elif port and re.fullmatch(r"[A-Za-z0-9+/=]{32,}", line):
-            threading.Thread(target=_discard, args=[process.stdout], daemon=True).start()
-            return process, JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=line))
-        elif line and not line.startswith(("Picked up", "at ")):
-            said.append(line)
-    raise OSError(f"{spark_class} did not start ({' '.join(said[-3:])}). Check JAVA_HOME")
-
-
-def _discard(output: IO[str]) -> None:
-    for _ in output:
-        pass
+    with temporary_folder() as folder, tempfile.TemporaryFile() as output:
+        address = folder / "address"
+        variables = {"_PYSPARK_DRIVER_CONN_INFO_PATH": str(address), "PYSPARK_PIN_THREAD": "false"}
+        process = subprocess.Popen(
+            [spark_class, "org.apache.spark.api.python.PythonGatewayServer"],
+            env={**os.environ, **variables},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+        )
+        while not address.exists():
+            if process.poll() is not None:
+                output.seek(0)
+                lines = output.read().decode(errors="replace").splitlines()
+                said = [line for line in lines if line and not re.match(r"(NOTE: )?Picked up|\s", line)]
+                raise OSError(f"{spark_class} did not start ({' '.join(said[:3])}). Check JAVA_HOME")
+            time.sleep(0.02)
+        with address.open("rb") as file:
+            port, length = struct.unpack(">ii", file.read(8))
+            secret = file.read(length).decode()
+    return process, JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=secret))
 
 
 def _describe(error: Exception) -> str:

@@ -35,8 +35,8 @@ class Session:
     def read(self, offset: int, length: int) -> bytes:
         return bytes(self._reader.read_range(offset, length))
 
-    def create(self, path: str, mode: int, overwrite: bool) -> None:
-        options = hdfs_native.WriteOptions(permission=mode, overwrite=overwrite, create_parent=False)
+    def create(self, path: str, mode: int, overwrite: bool, create_parent: bool) -> None:
+        options = hdfs_native.WriteOptions(permission=mode, overwrite=overwrite, create_parent=create_parent)
         self._writer = self._client.create(path, options)
 
     def write(self, chunk: bytes) -> None:
