@@ -117,6 +117,14 @@ class Conda:
         except UnsolvableError:  # bytecode is the same throughout a minor version
             return self._solve([architecture], [f"python {self._request.python_minor}.*"], [])[architecture]
 
+    def resolve_cxx_runtime(self, architecture: str, records: Records) -> Records:
+        """What must be added to `records` for libstdc++. It matches their libgcc."""
+        present = package_versions(records)
+        limits = [f"{name} =={version}" for name, version in present.items()]
+        name = "libstdcxx" if "libgcc" in present else "libstdcxx-ng"  # its name before GCC 12.4
+        found = self._solve([architecture], [name], limits)[architecture]
+        return [record for record in found if record.name.normalized not in present]
+
     def install(self, solution: Solution) -> dict[str, Path]:
         """Each architecture's folder in the cache. Callers only read it."""
         return asyncio.run(_gather({arch: self._install(arch, each) for arch, each in solution.items()}))

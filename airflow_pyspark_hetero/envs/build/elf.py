@@ -11,6 +11,7 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
+from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
 _MAGIC = b"\x7fELF"
@@ -29,6 +30,15 @@ def is_elf(path: Path) -> bool:
 def cpu_of(head: bytes) -> str | None:
     """None for all else, such as code for a GPU."""
     return _MACHINES.get(head[18:20]) if head.startswith(_MAGIC) else None
+
+
+def needed_libraries(path: str | Path) -> list[str]:
+    with open(path, "rb") as file:
+        try:
+            segments = [each for each in ELFFile(file).iter_segments() if isinstance(each, DynamicSegment)]
+            return [tag.needed for each in segments for tag in each.iter_tags("DT_NEEDED")]  # type: ignore[attr-defined]
+        except ELFError:
+            return []
 
 
 def debug_ranges(path: str) -> list[range]:

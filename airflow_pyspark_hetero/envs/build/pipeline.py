@@ -12,6 +12,7 @@ from airflow_pyspark_hetero.envs.build import trimming
 from airflow_pyspark_hetero.envs.build.archive import Packer
 from airflow_pyspark_hetero.envs.build.bytecode import add_bytecode
 from airflow_pyspark_hetero.envs.build.conda import Conda, package_versions
+from airflow_pyspark_hetero.envs.build.elf import needed_libraries
 from airflow_pyspark_hetero.envs.build.listing import (
     Listing,
     file_holding,
@@ -30,6 +31,7 @@ from airflow_pyspark_hetero.errors import BuildError
 
 MANIFEST = "pyspark-hetero.json"
 MANIFEST_FORMAT = 1
+_CXX_RUNTIME = "libstdc++.so.6"
 
 
 def run_steps(request: Request, output: Path, progress: Progress, refresh: bool) -> Report:
@@ -56,6 +58,11 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
         for done, arch in enumerate(targets):
             progress("Choosing files", done, len(targets))
             files, versions = _list_environment(request, arch, prefixes[arch], wheel_prefixes.get(arch, []))
+            if _lacks_cxx_runtime(files):
+                added = conda.resolve_cxx_runtime(arch, records[arch])
+                runtime, _ = _list_environment(request, arch, conda.install({arch: added})[arch], [])
+                files = runtime | files
+                versions |= package_versions(added)
             listing |= {f"{arch}/{path}": file for path, file in files.items()}
             packages[arch] = dict(sorted((packages[arch] | versions).items()))
         warn_of_newer(packages[targets[0]], request.spark)
@@ -90,6 +97,13 @@ def _install_wheels(
     progress(f"Installing {len({pin.name for pins in solution.values() for pin in pins})} packages", 0, 1)
     with ThreadPoolExecutor() as pool:
         return dict(zip(solution, pool.map(wheels.install, solution, solution.values()), strict=True))
+
+
+def _lacks_cxx_runtime(listing: Listing) -> bool:
+    """Wheels leave it to the system, where a node's LD_LIBRARY_PATH may offer one that is too old."""
+    return f"lib/{_CXX_RUNTIME}" not in listing and any(
+        _CXX_RUNTIME in needed_libraries(file.source) for file in listing.values() if file.cpu
+    )
 
 
 def _list_environment(

@@ -15,7 +15,7 @@ from airflow_pyspark_hetero.cache import cache_folder
 
 MAX_PIECE_BYTES = 4 << 30
 MAX_SOURCE_BUILD_BYTES = 1 << 30
-MAX_PREFIXES = 8
+MAX_PREFIXES = 16
 
 
 @dataclass(frozen=True)

@@ -39,8 +39,8 @@ def unpack(archive, folder):
     return folder
 
 
-def run_python(prefix, architecture, *arguments):
-    command, environment = [prefix / "bin/python3", "-B", *arguments], {"PATH": os.defpath}
+def run_python(prefix, architecture, *arguments, **variables):
+    command, environment = [prefix / "bin/python3", "-B", *arguments], {"PATH": os.defpath, **variables}
     if architecture != host_architecture():
         emulator = shutil.which(f"qemu-{architecture}-static")
         environment["QEMU_LD_PREFIX"] = libraries = f"/usr/{architecture}-linux-gnu"

@@ -75,6 +75,10 @@ def test_manifest(top, report):
     assert all(x86[name] == arm[name] for name in ("python", "markupsafe", "pyqrcode", "mine"))
 
 
+def test_libstdcxx_is_left_out_where_nothing_needs_it(top):
+    assert not list(top.glob("*/lib/libstdc++*"))
+
+
 def test_copies_are_stored_once(top):
     x86, arm = (top / arch / SITE / "pyqrcode/__init__.py" for arch in DEFAULT_ARCHITECTURES)
     assert x86.samefile(arm)
