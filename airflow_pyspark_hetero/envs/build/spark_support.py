@@ -10,7 +10,11 @@ from typing import TypeVar
 from packaging.version import Version
 
 from airflow_pyspark_hetero.envs.build.agreement import UnsolvableError
-from airflow_pyspark_hetero.envs.inspect.findings import _NEWEST_RUNNING, _OLDEST_RUNNING, _SUPPORTED
+from airflow_pyspark_hetero.envs.inspect.findings import (
+    NEWEST_PYTHON_BEFORE_SPARK,
+    OLDEST_PYTHON_SINCE_SPARK,
+    SUPPORTED_PYTHONS,
+)
 from airflow_pyspark_hetero.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -42,15 +46,15 @@ def parse_spark_version(text: str | None) -> Release:
 
 
 def runs_on(spark: Release, python: Release) -> bool:
-    too_old = any(spark >= since and python < limit for since, limit in _OLDEST_RUNNING.items())
-    too_new = any(spark < until and python > limit for until, limit in _NEWEST_RUNNING.items())
+    too_old = any(spark >= since and python < limit for since, limit in OLDEST_PYTHON_SINCE_SPARK.items())
+    too_new = any(spark < until and python > limit for until, limit in NEWEST_PYTHON_BEFORE_SPARK.items())
     return not spark or not (too_old or too_new)
 
 
 def supports(spark: Release, python: Release) -> bool:
     """A Spark that is not listed is taken to lie between the listed ones around it."""
-    too_old = any(spark >= listed and python < oldest for listed, (oldest, _) in _SUPPORTED.items())
-    too_new = any(spark <= listed and python > newest for listed, (_, newest) in _SUPPORTED.items())
+    too_old = any(spark >= listed and python < oldest for listed, (oldest, _) in SUPPORTED_PYTHONS.items())
+    too_new = any(spark <= listed and python > newest for listed, (_, newest) in SUPPORTED_PYTHONS.items())
     return not spark or (runs_on(spark, python) and not (too_old or too_new))
 
 

@@ -13,6 +13,7 @@ from elftools.elf.hash import ELFHashTable
 from elftools.elf.structs import ELFStructs
 
 LINUX, SCRIPT, UNKNOWN = "Linux", "script", "unknown"
+UNNAMED_CPU = "ELF machine"  # then its number
 _LARGE_PAGE = 64 * 1024
 _HEAD_BYTES = 4096
 _ELF_START = re.compile(b"\x7fELF[\1\2][\1\2]")  # then the word size and the byte order
@@ -75,7 +76,7 @@ def describe(chunks: Iterator[bytes]) -> Binary:
     bits = 32 if word_size == 1 else 64
     order: ByteOrder = "big" if byte_order == 2 else "little"
     machine = int.from_bytes(machine_bytes, order)
-    architecture = _MACHINES.get((machine, bits, order), f"ELF machine {machine}")
+    architecture = _MACHINES.get((machine, bits, order), f"{UNNAMED_CPU} {machine}")
     fits = architecture != "aarch64" or _fits_large_pages(head)
     return Binary(LINUX, architecture, _needed_glibc(chain([head], chunks), order), fits)
 

@@ -14,7 +14,7 @@ from airflow_pyspark_hetero.errors import SettingsError
 Version = tuple[int, ...]
 _MAX_LISTED = 10
 # Spark release -> the oldest and newest Python that it supports
-_SUPPORTED: dict[Version, tuple[Version, Version]] = {
+SUPPORTED_PYTHONS: dict[Version, tuple[Version, Version]] = {
     (2, 4): ((2, 7), (3, 7)),
     (3, 5): ((3, 8), (3, 11)),
     (4, 0): ((3, 9), (3, 13)),
@@ -22,9 +22,9 @@ _SUPPORTED: dict[Version, tuple[Version, Version]] = {
     (4, 3): ((3, 11), (3, 14)),
 }
 # From this Spark on, PySpark cannot be imported by a Python older than that.
-_OLDEST_RUNNING: dict[Version, Version] = {(3, 1): (3, 6), (4, 0): (3, 9), (4, 1): (3, 10)}
+OLDEST_PYTHON_SINCE_SPARK: dict[Version, Version] = {(3, 1): (3, 6), (4, 0): (3, 9), (4, 1): (3, 10)}
 # Before this Spark, its copy of cloudpickle cannot pickle the functions of a Python newer than that.
-_NEWEST_RUNNING: dict[Version, Version] = {(3, 0): (3, 7), (3, 4): (3, 10)}
+NEWEST_PYTHON_BEFORE_SPARK: dict[Version, Version] = {(3, 0): (3, 7), (3, 4): (3, 10)}
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,13 @@ def _spark_findings(python: str, places: str, spark_version: str | None) -> tupl
     spark, version = _version(spark_version or ""), _version(python)
     if not spark:
         return [], []
-    oldest = max((limit for since, limit in _OLDEST_RUNNING.items() if spark >= since), default=version)
-    newest = min((limit for until, limit in _NEWEST_RUNNING.items() if spark < until), default=version)
-    supported = _SUPPORTED.get(spark)
+    oldest = max(
+        (limit for since, limit in OLDEST_PYTHON_SINCE_SPARK.items() if spark >= since), default=version
+    )
+    newest = min(
+        (limit for until, limit in NEWEST_PYTHON_BEFORE_SPARK.items() if spark < until), default=version
+    )
+    supported = SUPPORTED_PYTHONS.get(spark)
     if supported:
         advice = f"Python {_text(supported[0])} to {_text(supported[1])}"
     else:

@@ -12,8 +12,8 @@ from airflow_pyspark_hetero.envs.inspect.binaries import KNOWN_ARCHITECTURES, LI
 from airflow_pyspark_hetero.envs.inspect.tree import LIBRARY_NAME, File, Tree
 
 MAX_REMOTE_LIBRARIES = 120
-_MODULE_NAME = re.compile(r"\w+(?P<tag>\.abi3|\.cpython-(?P<python>\d+)[a-z]*(-(?P<platform>[\w-]+))?)?\.so")
-_SAMPLE_FOLDER = re.compile(
+MODULE_NAME = re.compile(r"\w+(?P<tag>\.abi3|\.cpython-(?P<python>\d+)[a-z]*(-(?P<platform>[\w-]+))?)?\.so")
+SAMPLE_FOLDER = re.compile(
     r"(^|/)_*(tests?|testing|test_?data|test_?files|fixtures|examples?|samples?)/", re.I
 )
 _DATA_FOLDER = re.compile(r"/_*(data|resources|assets|templates?|payloads?)/", re.I)
@@ -50,11 +50,7 @@ class Library:
 
     @property
     def tagged_platform(self) -> str | None:
-        """The platform in an extension module's name. Python ignores a module named for another."""
-        module = _MODULE_NAME.fullmatch(self.name)
-        cpu = (module["platform"] or "").partition("-")[0] if module else ""
-        platform = {"darwin": "macOS", "powerpc64le": "ppc64le", "i386": "i686"}.get(cpu, cpu)
-        return platform if platform == "macOS" or platform in KNOWN_ARCHITECTURES else None
+        return platform_in_name(self.name)
 
     @property
     def platform(self) -> str | None:
@@ -64,10 +60,18 @@ class Library:
 
     @property
     def is_module(self) -> bool:
-        module = _MODULE_NAME.fullmatch(self.name)
+        module = MODULE_NAME.fullmatch(self.name)
         if not (self.folder and module and all(map(str.isidentifier, self.inner.split("/")[:-1]))):
             return False
         return bool(module["tag"]) or not (self.name.startswith("lib") or _DATA_FOLDER.search(self.inner))
+
+
+def platform_in_name(name: str) -> str | None:
+    """The platform in an extension module's name. Python ignores a module named for another."""
+    module = MODULE_NAME.fullmatch(name)
+    cpu = (module["platform"] or "").partition("-")[0] if module else ""
+    platform = {"darwin": "macOS", "powerpc64le": "ppc64le", "i386": "i686"}.get(cpu, cpu)
+    return platform if platform == "macOS" or platform in KNOWN_ARCHITECTURES else None
 
 
 def find_libraries(tree: Tree, root: str, python_folder: str | None) -> list[Library]:
@@ -90,9 +94,9 @@ def _python_libraries(tree: Tree, root: str, python_folder: str) -> Iterator[Lib
     python_digits = "".join(re.findall(r"\d", python_folder.rpartition("/")[2]))
     for folder in (f"{python_folder}/lib-dynload", f"{python_folder}/site-packages"):
         for inner, file in tree.walk(f"{root}/{folder}"):
-            if file.zip_symlink or not LIBRARY_NAME.search(inner) or _SAMPLE_FOLDER.search(inner):
+            if file.zip_symlink or not LIBRARY_NAME.search(inner) or SAMPLE_FOLDER.search(inner):
                 continue
-            module = _MODULE_NAME.fullmatch(inner.rpartition("/")[2])
+            module = MODULE_NAME.fullmatch(inner.rpartition("/")[2])
             if module and module["python"] not in (None, python_digits):
                 continue
             if (module and module["tag"]) or not _PLATFORM_WORD.search(inner):
