@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from airflow_pyspark_hetero.envs.inspect.binaries import LINUX, SCRIPT, UNKNOWN, describe
 from airflow_pyspark_hetero.envs.inspect.fallbacks import Sources
 from airflow_pyspark_hetero.envs.inspect.formats import is_zip, read_members
-from airflow_pyspark_hetero.envs.inspect.libraries import MODULE_NAME, SAMPLE_FOLDER
+from airflow_pyspark_hetero.envs.inspect.libraries import MODULE_NAME, SAMPLE_FOLDER, platform_in_name
 from airflow_pyspark_hetero.envs.inspect.members import CHUNK_BYTES, SUFFIXES, Kind, Member
 from airflow_pyspark_hetero.envs.inspect.tree import LIBRARY_NAME
 from airflow_pyspark_hetero.envs.inspect.zips import zip_members
@@ -190,7 +190,9 @@ def _as_module(file: NativeFile, files: dict[str, Member], sources: Sources) -> 
     has_source = not has_loader and any(module + end in files for end in (".py", ".pyc", "/__init__.py"))
     # mypyc keeps the code of several modules in one more, which only they import.
     has_source = has_source or module.endswith("__mypyc")
-    return NativeFile(file.path, file.platform, True, has_source, has_loader, sources.is_optional(module))
+    needs_no_fallback = has_source and platform_in_name(name)  # this spares parsing the package
+    is_optional = not needs_no_fallback and sources.is_optional(module)
+    return NativeFile(file.path, file.platform, True, has_source, has_loader, is_optional)
 
 
 def _is_extension(name: str, chunks: Iterator[bytes]) -> bool:
