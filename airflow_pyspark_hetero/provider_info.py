@@ -41,6 +41,11 @@ FIELDS = {
     "glibc": Field(
         "Oldest glibc", "The oldest among the nodes; the command pyspark-hetero probe shows it.", "2.17"
     ),
+    "python_version": Field(
+        "Python version",
+        "For tasks that give requirements. Empty: the worker's, or the nearest that Spark supports.",
+        "3.9",
+    ),
     "archive_store": Field(
         "Archive store",
         "Where archives are uploaded. Empty: a private folder in your HDFS home.",

@@ -65,7 +65,9 @@ class FakeManager(ThreadingHTTPServer):
         if url.path.endswith("/metrics"):
             return 200, {"clusterMetrics": {"activeNodes": 2}}
         if url.path.endswith("/apps"):
-            wanted = set(parse_qs(url.query)["applicationTags"][0].split(","))
+            if "user" in (query := parse_qs(url.query)):
+                return 200, {"apps": {"app": list(self.applications.values())}}
+            wanted = set(query["applicationTags"][0].split(","))
             found = [
                 it for it in self.applications.values() if wanted & set(it["applicationTags"].split(","))
             ]

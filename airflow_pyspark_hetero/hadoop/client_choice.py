@@ -20,7 +20,7 @@ _OPEN_KERBEROS = "--add-opens=java.security.jgss/sun.security.krb5=ALL-UNNAMED"
 
 def choose_clients(url: str, hadoop: HadoopSettings) -> list[str]:
     """Best first. The next takes over if one fails in a way of its own, such as an unknown cipher."""
-    java = [JAVA] if _can_run_java(hadoop.environment) else []
+    java = [JAVA] if can_run_java(hadoop.environment) else []
     if _native_agrees(url, hadoop.conf):
         return [NATIVE, *java]
     return java or ([NATIVE] if url.startswith(("hdfs:", "viewfs:")) else [])
@@ -98,7 +98,7 @@ def _listed(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _can_run_java(environment: Mapping[str, str]) -> bool:
+def can_run_java(environment: Mapping[str, str]) -> bool:
     has_java = environment.get("JAVA_HOME") or shutil.which("java", path=environment.get("PATH"))
     home = environment.get("SPARK_HOME")
     return bool(has_java and home and Path(home, "bin", "spark-class").is_file())

@@ -11,17 +11,20 @@ from airflow_pyspark_hetero.envs.resolve import open_store
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop import kerberos
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
-from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.file_systems import WAIT_SECONDS, FileSystems
 from airflow_pyspark_hetero.jobs.workspace import Workspace
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.store.entries import Store
-from airflow_pyspark_hetero.yarn.command import YarnCommand
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
+from airflow_pyspark_hetero.yarn.rpc import RpcClient
 
 
 class Cluster:
-    def __init__(self, config: ClusterConfig, manager_auth: Any = None) -> None:
-        self.config, self._manager_auth = config, manager_auth
+    def __init__(
+        self, config: ClusterConfig, manager_auth: Any = None, wait_seconds: float = WAIT_SECONDS
+    ) -> None:
+        """A file system's outage is waited out for `wait_seconds`."""
+        self.config, self._manager_auth, self._wait_seconds = config, manager_auth, wait_seconds
         self.held = ExitStack()
         """Released when the cluster is closed."""
 
@@ -47,7 +50,7 @@ class Cluster:
 
     @cached_property
     def file_systems(self) -> FileSystems:
-        file_systems = FileSystems(self.hadoop)
+        file_systems = FileSystems(self.hadoop, self._wait_seconds)
         self.held.callback(file_systems.close)
         return file_systems
 
@@ -60,10 +63,15 @@ class Cluster:
         return ResourceManager(self.config.resource_manager_urls, self.hadoop, self._manager_auth)
 
     @cached_property
-    def command(self) -> YarnCommand:
+    def rpc(self) -> RpcClient:
+        client = RpcClient(self.hadoop)
+        self.held.callback(client.close)
+        return client
+
+    def program_environment(self) -> dict[str, str]:
+        """For Hadoop's own commands."""
         optional = {"KRB5CCNAME": self.fetch_ticket(), "HADOOP_PROXY_USER": self.hadoop.proxy_user}
-        environment = {**self.hadoop.environment, **{name: it for name, it in optional.items() if it}}
-        return YarnCommand(self.config.spark.home, environment)
+        return {**self.hadoop.environment, **{name: it for name, it in optional.items() if it}}
 
     def fetch_ticket(self) -> str | None:
         """For Java programs that take no keytab: the name of a private cache with a fresh ticket."""

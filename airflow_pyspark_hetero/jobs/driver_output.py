@@ -19,6 +19,11 @@ class DriverOutput:
         self._printed_by_first: list[str] = []
 
     def copy_to_log(self, application: Application) -> None:
+        if application.is_restricted and application.is_finished:
+            self._task_log.tell(
+                "The driver's output is missing, since YARN's access lists hide it from the user that "
+                "its REST API takes us for. Add that user to spark.ui.view.acls in conf, or use client mode."
+            )
         for container in self._new_drivers(application):
             if self._attempts:
                 self._copy(application, final=True)

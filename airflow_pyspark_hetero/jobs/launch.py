@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_pyspark_hetero.errors import HeteroPySparkError, UnreachableError
+from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.process import read_to_end
+from airflow_pyspark_hetero.jobs.search import find_tagged
 from airflow_pyspark_hetero.jobs.task_log import TaskLog
 from airflow_pyspark_hetero.jobs.workspace import Workspace
 from airflow_pyspark_hetero.plan.plan import Plan
 from airflow_pyspark_hetero.yarn.follow import Follower
-from airflow_pyspark_hetero.yarn.rest import ResourceManager
 
 _ANNOUNCEMENT = re.compile(rb"(?=.*YarnClientImpl).*Submitted application (application_\d+_\d+)")
 _UPLOAD = re.compile(rb"Uploading resource .* -> \S+/\.sparkStaging/(application_\d+_\d+)/")
@@ -41,45 +42,50 @@ class SparkSubmit:
         self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
 
     def wait(
-        self, manager: ResourceManager | None, earlier: Collection[str], on_application: Callable[[str], None]
+        self,
+        cluster: Cluster,
+        earlier: Collection[str],
+        on_application: Callable[[str], None],
+        *,
+        by_rest: bool,
     ) -> int:
-        """Returns the exit code. If YARN can be asked, Spark's line about its application is only a cue."""
-        found: list[str] = []
+        """Returns the exit code. A site's log level may hide Spark's line about its application."""
+        tags, found = [self._plan.identity.series_tag], list[str]()
         follower: Follower | None = None
 
-        def look_up() -> bool:
-            with suppress(UnreachableError):
-                tagged = (
-                    [each.id for each in manager.tagged([self._plan.identity.series_tag])] if manager else []
-                )
-                found.extend(name for name in tagged if name not in earlier)
-                found.extend([self._announced] if self._announced and not manager else [])
-                return True
-            return False
+        def learn(application_ids: list[str]) -> None:
+            nonlocal follower
+            found.extend(name for name in application_ids if name not in earlier)
+            if found:
+                on_application(found[0])
+                if by_rest and not self._plan.job.in_cluster:  # to say why the job waits, if it does
+                    follower = Follower(cluster.manager, found[0], tell=self._task_log.tell)
 
         def on_tick() -> None:
             nonlocal follower
-            if time.monotonic() < self._next_lookup:
-                return
-            self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
-            if not found and look_up() and found:
-                on_application(found[0])
-                if manager and not self._plan.job.in_cluster:  # to say why the job waits, if it does
-                    follower = Follower(manager, found[0], tell=self._task_log.tell)
-            elif follower:
+            if not found and self._announced:
+                return learn([self._announced])
+            if by_rest and time.monotonic() > self._next_lookup:
                 with suppress(HeteroPySparkError):
-                    if (report := follower.poll()) and report.state == "RUNNING":
+                    if not found:
+                        learn([each.id for each in cluster.manager.tagged(tags)])
+                    elif follower and (report := follower.poll()) and report.state == "RUNNING":
                         follower = None
+                self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
 
         printed = self._add_spark_line if self._plan.job.in_cluster else self._task_log.add_printed
         exit_code = read_to_end(self._process, printed, self._add_spark_line, on_tick)
-        if not found:
-            # A successful submit has an application, even if the manager is failing over just now.
-            deadline = time.monotonic() + (_FAILOVER_SECONDS if exit_code == 0 and not self._announced else 0)
-            while not look_up() and time.monotonic() < deadline:
-                time.sleep(1)
-            if application_id := next(iter(found), self._announced):  # some managers hide some users' jobs
-                on_application(application_id)
+        on_tick()
+        # A job that was handed over has an application, even if the manager is failing over just now.
+        was_handed_over = exit_code == 0 and by_rest and self._plan.job.in_cluster
+        deadline = time.monotonic() + _FAILOVER_SECONDS * was_handed_over
+        while not found:
+            with suppress(UnreachableError):
+                learn([each.id for each in find_tagged(cluster, tags, by_rest=by_rest)])
+                break
+            if time.monotonic() > deadline:
+                break
+            time.sleep(1)
         return exit_code
 
     def terminate(self) -> None:
@@ -95,4 +101,4 @@ class SparkSubmit:
         if not self.reserved_id and (match := _UPLOAD.search(line)):
             self.reserved_id = match[1].decode()
         if not self._announced and b"Submitted application" in line and (match := _ANNOUNCEMENT.match(line)):
-            self._announced, self._next_lookup = match[1].decode(), 0
+            self._announced = match[1].decode()

@@ -80,7 +80,7 @@ class RemoteCluster:
                 config = ClusterConfig.read(
                     self.connection, JobSpec(env_vars=self.route["variables"], **login)
                 )
-                return held.enter_context(Cluster(config)).command
+                return held.enter_context(Cluster(config)).rpc
 
             kill_and_wait(self.manager, [application_id], otherwise=hadoops_client)
         with closing(FileSystems(self.hadoop)) as file_systems:

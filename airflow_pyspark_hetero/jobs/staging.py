@@ -117,6 +117,11 @@ def _own_driver_python(job: Job, cluster: Cluster) -> tuple[str | None, str | No
 def _checked_archives(job: Job, cluster: Cluster, driver_version: str | None) -> dict[str, Archive]:
     envs = job.envs
     if job.request:
+        log.info(
+            "The job gets Python %s, for Spark %s",
+            job.request.python_version,
+            cluster.config.spark.version or "of an unknown version",
+        )
         location, _ = build_or_reuse(job.request, cluster.store, refresh=job.spec.refresh_requirements)
         envs = dict.fromkeys(job.architectures, location)
     archives = inspect_archives(envs, cluster.file_systems, cluster.store)

@@ -154,9 +154,7 @@ class Submission:
         self._become(State.LAUNCHING)
         self._spark_submit = SparkSubmit(plan, self.cluster.workspace, self.task_log, popen_options)
         self._raise_if_stopped()
-        exit_code = self._spark_submit.wait(
-            self.cluster.manager if self.uses_rest else None, earlier, self._learn
-        )
+        exit_code = self._spark_submit.wait(self.cluster, earlier, self._learn, by_rest=self.uses_rest)
         self.task_log.finish()
         self._raise_if_stopped()
         if hands_over and self.application_id:
@@ -245,7 +243,7 @@ class Submission:
 
     @property
     def _yarn(self) -> Yarn:
-        return self.cluster.manager if self.uses_rest else self.cluster.command
+        return self.cluster.manager if self.uses_rest else self.cluster.rpc
 
     @property
     def _where(self) -> str:

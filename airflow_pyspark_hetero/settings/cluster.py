@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from airflow_pyspark_hetero.errors import SettingsError
@@ -58,7 +58,8 @@ class ClusterConfig:
             principal=principal,
             keytab=keytab,
         )
-        return cls(connection, spark, conf, hadoop, keytab_content)
+        class_path = spec.driver_class_path or conf.get("spark.driver.extraClassPath")
+        return cls(connection, spark, conf, replace(hadoop, extra_class_path=class_path), keytab_content)
 
     @property
     def resource_manager_urls(self) -> tuple[str, ...]:

@@ -16,7 +16,15 @@ DEFAULT_CONN_ID = "spark_hetero_default"
 SPARK_BINARIES = ("spark-submit", "spark2-submit", "spark3-submit")
 _VARIABLES = ("hadoop_conf_dir", "yarn_conf_dir", "spark_conf_dir", "hive_conf_dir", "hadoop_user_name")
 _TEXTS = ("archive_store", "driver_python", "queue", "spark_binary", "spark_home", "principal")
-_KNOWN = (*_VARIABLES, *_TEXTS, "glibc", "deploy_mode", "keytab", "yarn_resourcemanager_webapp_address")
+_KNOWN = (
+    *_VARIABLES,
+    *_TEXTS,
+    "glibc",
+    "python_version",
+    "deploy_mode",
+    "keytab",
+    "yarn_resourcemanager_webapp_address",
+)
 # The stock form saves these into every connection; they mean nothing on YARN.
 _IGNORED = ("namespace", "rest_scheme", "rest_port")
 _MODE_IN_HOST = {"yarn": None, "yarn-client": "client", "yarn-cluster": "cluster"}
@@ -28,6 +36,7 @@ class ConnectionSettings:
     variables: Mapping[str, str] = field(default_factory=dict)
     archive_store: str | None = None
     glibc: str | None = None
+    python_version: str | None = None
     driver_python: str | None = None
     queue: str | None = None
     deploy_mode: str | None = None
@@ -106,6 +115,7 @@ def _read(conn_type: str, host: str, extras: dict[str, Any]) -> ConnectionSettin
         variables={key.upper(): text[key] for key in _VARIABLES if key in text},
         **{key: text.get(key) for key in _TEXTS},
         glibc=values.version(extras.get("glibc"), "glibc"),
+        python_version=values.version(extras.get("python_version"), "python_version"),
         deploy_mode=mode or _MODE_IN_HOST[master],
         keytab=_keytab(text["keytab"]) if "keytab" in text else None,
         resource_manager=text.get("yarn_resourcemanager_webapp_address"),

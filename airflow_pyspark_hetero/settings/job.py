@@ -84,7 +84,7 @@ def resolve_job(spec: JobSpec, config: ClusterConfig) -> Job:
     _refuse_oversized([*spec.conf.values(), *spec.env_vars.values()], "conf and env_vars")
     _refuse_oversized(spec.application_args, "application_args")
     glibc = spec.glibc or connection.glibc
-    request = _request(spec, glibc)
+    request = _request(spec, glibc, config)
     return Job(
         spec=spec,
         application=None if spec.function else _application(spec),
@@ -131,7 +131,7 @@ def _local_class_path(spec: JobSpec) -> str | None:
     return os.pathsep.join(map(anchored, entries)) or None
 
 
-def _request(spec: JobSpec, glibc: str | None) -> Request | None:
+def _request(spec: JobSpec, glibc: str | None, config: ClusterConfig) -> Request | None:
     requirements: Sequence[str] | Path | None = spec.requirements
     if requirements is None:
         if spec.python_version or spec.architectures:
@@ -148,7 +148,8 @@ def _request(spec: JobSpec, glibc: str | None) -> Request | None:
         except SettingsError as error:
             raise SettingsError(f"{error} To name packages, pass a list.") from None
     targets = tuple(dict.fromkeys(map(canonical_architecture, spec.architectures))) or DEFAULT_ARCHITECTURES
-    return read_request(requirements, spec.python_version, glibc, targets)
+    python_version = spec.python_version or config.connection.python_version
+    return read_request(requirements, python_version, glibc, targets, spark_version=config.spark.version)
 
 
 def _envs(named: Mapping[str, str], spec: JobSpec) -> dict[str, str]:

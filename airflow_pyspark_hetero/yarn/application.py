@@ -25,6 +25,8 @@ class Application:
     master_logs_url: str = ""
     user: str = ""
     age_seconds: float = 0
+    is_restricted: bool = False
+    """YARN's access lists hide its age and its logs from us."""
 
     @property
     def outcome(self) -> Outcome:

@@ -75,7 +75,7 @@ class Follower:
             self._told = gist
             self._tell(news)
         # Waiting adds at most a hundredth to a long job's time.
-        self._pace(application.age_seconds / 100)
+        self._pace(max(application.age_seconds, now - self._started) / 100)
         return application
 
     def _pace(self, seconds: float) -> None:

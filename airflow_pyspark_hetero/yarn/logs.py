@@ -9,15 +9,13 @@ from urllib.parse import urlsplit
 
 from airflow_pyspark_hetero.errors import UnreachableError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
-from airflow_pyspark_hetero.yarn.aggregated import aggregated_tail
+from airflow_pyspark_hetero.yarn.aggregated import aggregated_tail, tail_by_command
 from airflow_pyspark_hetero.yarn.application import Application
-from airflow_pyspark_hetero.yarn.command import YarnCommand
+from airflow_pyspark_hetero.yarn.node_logs import is_framed, read_page, unframe
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
 
 MAX_READ_BYTES = 4 * 1024 * 1024
 _FIRST_READ_BYTES = 16 * 1024
-_HEADER = re.compile(rb"^LogLength: ?(\d+)\nLog ?Contents:\n", re.MULTILINE)
-_FOOTER = b"End of LogType:"
 
 
 class LogSources(Protocol):
@@ -27,8 +25,7 @@ class LogSources(Protocol):
     @property
     def file_systems(self) -> FileSystems: ...
 
-    @property
-    def command(self) -> YarnCommand: ...
+    def program_environment(self) -> dict[str, str]: ...
 
 
 @dataclass(frozen=True)
@@ -52,6 +49,7 @@ class ContainerLog:
     def __init__(self, sources: LogSources, container: Container, name: str) -> None:
         self._sources, self.container, self._name = sources, container, name
         self._seen, self._unfinished_line = 0, b""
+        self._sends_whole_files = False
         self.problem = ""
 
     def new_lines(self, application: Application, *, final: bool) -> list[bytes]:
@@ -79,11 +77,16 @@ class ContainerLog:
         wanted = (self.container.id, self._name, MAX_READ_BYTES)
         host = str(urlsplit(self.container.node_url).hostname)
         found = aggregated_tail(self._sources.file_systems, application, host, *wanted)
-        return found or _split(self._sources.command.aggregated_log(application, *wanted), MAX_READ_BYTES)
+        return found or tail_by_command(self._sources.program_environment(), application, *wanted)
 
     def _from_node(self, application: Application) -> tuple[int, bytes]:
+        if self._sends_whole_files and self._seen and not application.is_finished:
+            folder = f"{self.container.node_url}/node/containerlogs/{self.container.id}/{application.user}"
+            span = {"start": self._seen, "end": self._seen + MAX_READ_BYTES}
+            page = self._sources.manager.request("GET", f"{folder}/{self._name}/", span)
+            return read_page(page.content.decode(errors="replace"), self._seen)
         length, tail = self._fetch(_FIRST_READ_BYTES)
-        if length - self._seen > len(tail):
+        if length - self._seen > len(tail) and not self._sends_whole_files:
             # The margin covers what the driver writes between the two calls.
             return self._fetch(min(2 * (length - self._seen), MAX_READ_BYTES))
         return length, tail
@@ -93,20 +96,8 @@ class ContainerLog:
         with self._sources.manager.request("GET", url, {"size": -size}, stream=True) as response:
             if response.status_code != 200:
                 raise UnreachableError(f"its node answered {response.status_code} {response.reason}")
-            # Hadoop 2.7 ignores the size and sends the whole file, with no header.
             body, total = b"", 0
             for chunk in response.iter_content(MAX_READ_BYTES):
                 body, total = (body + chunk)[-2 * MAX_READ_BYTES :], total + len(chunk)
-        if body.lstrip().startswith(_FOOTER):  # from 2.10 to 3.2, an empty file has no header
-            return 0, b""
-        return _split(body, size) if body.startswith(b"Container: ") else (total, body)
-
-
-def _split(answer: bytes, size: int) -> tuple[int, bytes]:
-    """The file's whole length, and the part of it that the answer holds."""
-    if not (header := _HEADER.search(answer)):
-        raise UnreachableError("the logs hold no such file")
-    length, body = int(header[1]), answer[header.end() :]
-    body = body.rpartition(_FOOTER)[0] if _FOOTER in body else body
-    # Some versions put a newline of their own before the footer.
-    return length, body[: min(length, size)]
+        self._sends_whole_files = total > len(body) or not is_framed(body)
+        return (total, body) if self._sends_whole_files else unframe(body, size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import ssl
 import uuid
 from collections.abc import Callable, Sequence
@@ -23,6 +25,9 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = (3, 20)
 MAX_CONNECTIONS = 16
 _MAX_MANAGERS = 10
+_MAKES_QUEUES = re.compile(
+    r'"autoCreateChildQueueEnabled": true|"autoCreationEligibility": "(legacy|flexible)'
+)
 _REFUSALS = {401, 403, 405}
 _UNFINISHED_STATES = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING"
 
@@ -58,6 +63,20 @@ class ResourceManager:
     def unfinished(self) -> list[Application]:
         return self._applications(states=_UNFINISHED_STATES, deSelects="resourceRequests")
 
+    def shows_own_applications(self) -> bool:
+        """False too if our user has never had one."""
+        return self._hadoop.is_secure or bool(self._applications(user=self._hadoop.simple_user, limit="1"))
+
+    def queues(self) -> list[str] | None:
+        """The full name of each queue that takes jobs. None if the scheduler may make more on demand."""
+
+        def read(answer: Any) -> list[str] | None:
+            root = answer["scheduler"]["schedulerInfo"]
+            is_fixed = root["type"] == "capacityScheduler" and not _MAKES_QUEUES.search(json.dumps(root))
+            return _leaf_queues(root, "") if is_fixed else None
+
+        return self._call("GET", "scheduler", read)
+
     def master_logs_urls(self, application_id: str) -> list[str]:
         """One for each attempt."""
 
@@ -75,12 +94,13 @@ class ResourceManager:
         self._request_state(application_id, "KILLED")
 
     def would_kill(self, application_id: str) -> bool:
-        """Asks for a state that YARN never grants. It says so only to a caller whom it would let kill."""
+        """Asks for a state that YARN never grants. Whatever would stop a kill stops that too."""
         try:
             self._request_state(application_id, "NEW")
+            report = self.application(application_id)
         except UnreachableError:
             return False
-        return True
+        return not (report and report.is_restricted)
 
     def request(self, method: str, url: str, params: Any = None, **options: Any) -> requests.Response:
         """One call, as our user, to any of the cluster's web services."""
@@ -165,6 +185,11 @@ class ResourceManager:
         raise kind("; ".join(dict.fromkeys(problems)))
 
 
+def _leaf_queues(queue: dict[str, Any], parent: str) -> list[str]:
+    path, children = parent + queue["queueName"].rpartition(".")[2], (queue.get("queues") or {}).get("queue")
+    return [leaf for child in children for leaf in _leaf_queues(child, f"{path}.")] if children else [path]
+
+
 def _exception(answer: Any) -> str | None:
     """The name of an error that comes from YARN itself, and not from a gateway before it."""
     name: str | None = answer.get("RemoteException", {}).get("exception")
@@ -181,6 +206,7 @@ def _application(fields: dict[str, Any]) -> Application:
         master_logs_url=fields.get("amContainerLogs") or "",
         user=fields.get("user") or "",
         age_seconds=(fields.get("elapsedTime") or 0) / 1000,
+        is_restricted="user" in fields and not fields.get("startedTime"),
     )
 
 

@@ -75,12 +75,12 @@ def wait_until(condition):
     return value
 
 
-def in_background(operator):
+def in_background(operator, context=None):
     errors = []
 
     def execute():
         try:
-            operator.execute({})
+            operator.execute(context or {})
         except Exception as error:
             errors.append(error)
 

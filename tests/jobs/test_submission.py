@@ -141,8 +141,8 @@ def test_a_stopped_task_neither_submits_later_nor_succeeds(yarn, monkeypatch, ow
     """Airflow 3 lets a task go on after SIGTERM. These moments are too brief to hit under a scheduler."""
     operator, original = task(), getattr(owner, step)
 
-    def step_then_sigterm(*arguments):
-        result = original(*arguments)
+    def step_then_sigterm(*arguments, **options):
+        result = original(*arguments, **options)
         operator.on_kill()
         return result
 

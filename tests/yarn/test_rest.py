@@ -3,15 +3,14 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
 
 from airflow_pyspark_hetero.errors import JobError, UnreachableError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.yarn import follow
-from airflow_pyspark_hetero.yarn.application import Application, Outcome
-from airflow_pyspark_hetero.yarn.logs import Container, ContainerLog
+from airflow_pyspark_hetero.yarn.application import Outcome
+from airflow_pyspark_hetero.yarn.node_logs import read_page
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
 
 JSON = {"Content-Type": "application/json"}
@@ -81,6 +80,12 @@ def test_polling_slows_for_long_jobs_and_every_wait_ends(serve, monkeypatch):
             follower.poll()
 
 
+def test_polling_slows_too_when_access_lists_hide_the_jobs_age(serve):
+    follower = follow.Follower(manager(serve(lambda: report("RUNNING", user="etl"))), "a")
+    follower._started -= 500
+    assert follower.poll().is_restricted and 5 <= follower.delay < 6
+
+
 def test_a_secure_manager_that_asks_for_no_login_is_not_trusted(serve, monkeypatch):
     monkeypatch.setattr(ResourceManager, "_spnego", lambda self: None)
     url = serve(lambda: (200, JSON, '{"apps": null}'))
@@ -99,9 +104,6 @@ def test_a_refused_kill_goes_another_way(serve, status):
     assert answers == []
 
 
-def test_an_old_node_that_sends_whole_files(serve):
-    answers = ["one\ntw", "one\ntwo\nthree"]
-    container = Container("container_1_1_01_1", serve(lambda: (200, {}, answers.pop(0))))
-    log = ContainerLog(SimpleNamespace(manager=manager()), container, "stdout")
-    assert log.new_lines(Application("a", "RUNNING"), final=False) == [b"one\n"]
-    assert log.new_lines(Application("a", "RUNNING"), final=True) == [b"two\n", b"three"]
+def test_an_old_nodes_page_gives_the_files_own_bytes():
+    page = "<p>Showing 15 bytes. Click</p><pre>&lt;b&gt; &#20004;&#55357;&#56832;&eacute;&#65533;\nmore</pre>"
+    assert read_page(page, 100) == (115, "<b> 两😀é".encode() + b"\xff\n")

@@ -174,7 +174,7 @@ def _start_gateway() -> tuple[subprocess.Popen[bytes], Any]:
     return process, JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=secret))
 
 
-def _describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     if not isinstance(error, Py4JJavaError):
         return f"{type(error).__name__}: {error}"
     lines, cause = list[str](), error.java_exception
@@ -188,4 +188,4 @@ def _describe(error: Exception) -> str:
 
 
 if __name__ == "__main__":
-    serve(lambda *settings: partial(Session, Hadoop(*settings)), _describe)
+    serve(lambda *settings: partial(Session, Hadoop(*settings)), describe_error)
