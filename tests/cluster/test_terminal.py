@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -102,6 +103,7 @@ def edge_node(sandbox, tmp_path, monkeypatch):
     with psutil.Popen(["/usr/sbin/sshd", "-De", "-f", "/dev/null", *options]) as sshd:
         wait_until(sshd.net_connections)
         yield sshd
+        (tmp_path / "go").touch()
         sshd.terminate()
 
 
@@ -119,11 +121,12 @@ def test_the_manuals_ssh_task_adopts_on_a_retry_and_kills_on_a_kill(sandbox, edg
         return dag.tasks[0], *in_background(dag.tasks[0])
 
     def remote_command():
-        return next((each for each in edge_node.children(True) if "submit" in each.cmdline()), None)
+        with suppress(psutil.Error):
+            return next((each for each in edge_node.children(True) if "submit" in each.cmdline()), None)
 
     _, thread, errors = start_try(1)
     wait_until(lambda: (tmp_path / "id").exists() or errors)
-    remote_command().kill()
+    wait_until(remote_command).kill()
     thread.join(60)
     assert errors
 
