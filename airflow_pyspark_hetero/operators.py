@@ -48,6 +48,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     :param python_version: the Python to build for; by default the worker's
     :param glibc: the oldest glibc among the nodes; replaces the connection's
     :param architectures: the CPUs to build for; by default x86_64 and aarch64
+    :param files_by_architecture: architecture -> files; each node gets its own CPU's under one name
     :param refresh_requirements: resolve the requirements again instead of reusing the stored build
     :param driver_python: client mode: an interpreter on the worker, instead of the job's environment
     :param node_label: keep the application master and the executors on nodes with this label
@@ -71,6 +72,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         python_version: str | None = None,
         glibc: str | None = None,
         architectures: Sequence[str] | None = None,
+        files_by_architecture: Mapping[str, Sequence[str]] | None = None,
         refresh_requirements: bool | str = False,
         driver_python: str | None = None,
         node_label: str | None = None,
@@ -105,6 +107,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         self.envs, self.requirements, self.architectures = envs, requirements, architectures
         self.python_version, self.glibc = python_version, glibc
         self.refresh_requirements, self.driver_python = refresh_requirements, driver_python
+        self.files_by_architecture = files_by_architecture
         self.node_label, self.deferrable = node_label, deferrable
         self.conn_id, self.deploy_mode, self.yarn_queue = conn_id, deploy_mode, yarn_queue
         self.archives, self.java_class, self.repositories = archives, java_class, repositories
@@ -211,7 +214,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
 
     def _new_submission(self, context: Any) -> jobs.Submission:
         settings, identity = self._read_settings(context), self._identify(context)
-        return jobs.Submission(*settings, identity, on_application=partial(self._publish, context))
+        return jobs.Submission(*settings, identity, publish=partial(self._publish, context))
 
     def _identify(self, context: Any) -> Identity:
         if context.get("ti") is None:
@@ -245,12 +248,10 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         spent: timedelta = datetime.now(timezone.utc) - context["ti"].start_date
         return max(self.execution_timeout - spent, timedelta(seconds=1))
 
-    def _publish(self, context: Any, application_id: str, page: str | None) -> None:
+    def _publish(self, context: Any, key: str, value: Any) -> None:
         if (ti := context.get("ti")) is None:
             return
-        ti.xcom_push("application_id", application_id)
-        if page:
-            ti.xcom_push("tracking_url", page)
-            # Airflow 3 would push the link only when the task ends.
-            if link_key := getattr(YarnApplicationLink(), "xcom_key", None):
-                ti.xcom_push(link_key, page)
+        ti.xcom_push(key, value)
+        # Airflow 3 would push the link only when the task ends.
+        if key == "tracking_url" and (link_key := getattr(YarnApplicationLink(), "xcom_key", None)):
+            ti.xcom_push(link_key, value)

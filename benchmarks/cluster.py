@@ -149,7 +149,7 @@ def main():
         saved.unlink(missing_ok=True)
     if options.rounds:
         already_up = sandboxes.running()
-        sandbox = already_up or sandboxes.up(sandboxes.Options())
+        sandbox = already_up or sandboxes.up(sandboxes.Options(secure=False))
         try:
             os.environ.update(
                 sandbox.environment, AIRFLOW_CONN_STOCK='{"conn_type": "spark", "host": "yarn"}'

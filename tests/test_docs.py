@@ -43,7 +43,9 @@ def test_python_runs_and_its_tasks_have_sound_settings(code, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYSPARK_HETERO_SANDBOX", str(tmp_path / "sandbox"))
     monkeypatch.setenv("AIRFLOW_CONN_SPARK_HETERO_DEFAULT", '{"conn_type": "spark_hetero", "host": "yarn"}')
-    Path("score.py").touch()
+    for name in ("score.py", "x86/libgeo.so", "arm/libgeo.so"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
     for task in tasks_made_by(code, tmp_path, monkeypatch):
         job = resolve_job(*task._read_settings({}))
         assert job.request or job.envs

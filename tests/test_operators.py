@@ -169,7 +169,7 @@ def test_files_and_tags_of_the_site_and_the_task_are_merged(recorder):
         deploy_mode="cluster",
     )
     names = [uri.rpartition("/")[2] for uri in call.option("--files").split(",")]
-    assert names == ["a.txt#x", "b%20c.txt", "conf.txt", "site.txt", "select_python.sh"]
+    assert names[1:] == ["a.txt#x", "b%20c.txt", "conf.txt", "site.txt", "select_python.sh"]
     assert call.conf["spark.yarn.tags"].split(",")[:2] == ["site", "me"]
 
 
@@ -271,6 +271,8 @@ def test_spark_submit_runs_in_the_real_working_folder(recorder):
         ({}, {"num_executors": "2; ls"}, "num_executors"),
         ({}, {"driver_python": "/absent/python"}, "driver_python"),
         ({}, {"application_args": "[--dry, true]"}, "tojson"),
+        ({}, {"files_by_architecture": {"x86_64": "job.py#a"}}, "has no a for aarch64"),
+        ({}, {"files_by_architecture": ["job.py"]}, "must be a dict"),
         ({}, {"track_driver_via_k8s_api": True}, "only on YARN"),
         ({}, {"use_krb5ccache": True, "env_vars": {"KRB5CCNAME": ""}}, "KRB5CCNAME"),
         ({}, {"application_args": ["x" * 200_000]}, "as a file"),

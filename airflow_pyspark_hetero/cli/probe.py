@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_pyspark_hetero.cli.connections import connection_named
-from airflow_pyspark_hetero.cli.table import print_table
 from airflow_pyspark_hetero.containers import probe_job
 from airflow_pyspark_hetero.errors import JobError, UnreachableError
 from airflow_pyspark_hetero.jobs import task_log
@@ -19,6 +18,7 @@ from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
 from airflow_pyspark_hetero.settings.spec import JobSpec
+from airflow_pyspark_hetero.tables import format_table
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +65,8 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"nodes": nodes, "node_count": node_count}, indent=2))
     else:
         shown = ("node", "cpu", "glibc", "page_size", "environment")
-        print_table(
-            ("Node", "CPU", "glibc", "Page size", "Environment"), [[n[k] for k in shown] for n in nodes]
-        )
+        headings = ("Node", "CPU", "glibc", "Page size", "Environment")
+        print(format_table(headings, [[node[key] for key in shown] for node in nodes]))
         if node_count and len(nodes) < node_count:
             print(f"Reached {len(nodes)} of {node_count} nodes. Raise --executors to reach more.")
     return 0 if all(node["starts"] for node in nodes) else 1

@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from datetime import datetime
 
 from airflow_pyspark_hetero.cli.connections import connection_named
-from airflow_pyspark_hetero.cli.table import print_table
 from airflow_pyspark_hetero.errors import SettingsError, StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.jobs.cluster import Cluster
@@ -18,6 +17,7 @@ from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
 from airflow_pyspark_hetero.store.entries import Store, entry_name, explained
 from airflow_pyspark_hetero.store.prune import StoredArchive, list_entries, prune, remove_entries
+from airflow_pyspark_hetero.tables import format_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"store": store.location(), "entries": list(map(asdict, found))}, indent=2))
         return 0
     if found:
-        print_table(("Entry", "Size", "Last used", "Kept"), list(map(_row, found)))
+        print(format_table(("Entry", "Size", "Last used", "Kept"), map(_row, found)))
     megabytes = sum(each.size for each in found) / 1e6
     print(f"{summary}: {len(found)} entries, {megabytes:,.1f} MB in {store.location()}")
     return 0

@@ -7,7 +7,7 @@
 #   export_variables  the task's env_vars, exactly as given
 #   restore_argument  sets argument to the text that a stand-in stands for
 base=$PWD shipped='' root='' interpreter='' modules='' libstdcxx='' certificates='' activation=''
-restore_arguments='' argument='' one_attempt=''
+restore_arguments='' argument='' one_attempt='' in_container='' python='' cpu_files='' hooks='' last_path=''
 # @job@
 
 fail() {
@@ -41,18 +41,24 @@ if [ -n "$one_attempt" ] && [ -n "$attempt" ] && [ "${attempt##*_}" != 01 ]; the
 fi
 
 cpu=$(uname -m)
-choose "$cpu" || fail "$(uname -n) is $cpu, and this job has no environment for it (shipped: $shipped)." \
-    "Add one for $cpu to envs or the connection, or keep the job off this CPU with node_label."
-case $root in /*) ;; *) root=$base/$root ;; esac
-[ -n "$interpreter" ] || discover
-
-unset PYTHONHOME PYTHONUSERBASE PYTHONEXECUTABLE
-export PYTHONNOUSERSITE=1 CONDA_PREFIX="$root" PATH="$root/bin${PATH:+:$PATH}"
-if [ -n "$modules" ]; then
-    export PYTHONPATH="$modules${PYTHONPATH:+:$PYTHONPATH}"
+if [ -z "$python" ]; then
+    choose "$cpu" || fail "${NM_HOST:-$(uname -n)} is $cpu, and this job has no environment for it (shipped: $shipped)." \
+        "Add one for $cpu to envs or the connection."
+    case $root in /*) ;; *) root=$base/$root ;; esac
+    [ -n "$interpreter" ] || discover
+    python=$root/$interpreter
+    unset PYTHONHOME PYTHONUSERBASE PYTHONEXECUTABLE
+    export PYTHONNOUSERSITE=1 CONDA_PREFIX="$root" PATH="$root/bin${PATH:+:$PATH}"
 fi
 if [ -n "$certificates" ] && [ -f "$root/$certificates" ]; then
     export SSL_CERT_FILE="${SSL_CERT_FILE:-$root/$certificates}"
+fi
+
+# In a container the environment is read-only, and HOME often is too.
+if [ -n "$in_container" ]; then
+    export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$base/.cache}"
+    export NUMBA_CACHE_DIR="${NUMBA_CACHE_DIR:-$XDG_CACHE_HOME/numba}"
+    export MPLCONFIGDIR="${MPLCONFIGDIR:-$XDG_CACHE_HOME/matplotlib}"
 fi
 
 if [ -n "$restore_arguments" ]; then
@@ -71,9 +77,24 @@ if [ -n "$activation" ]; then
 fi
 export_variables
 
+if [ -n "$cpu_files" ] && [ -d "$cpu_files/$cpu" ]; then
+    own=$cpu_files/$cpu
+    export PYSPARK_HETERO_CPU_FILES="$own" PATH="$own:$PATH" LD_LIBRARY_PATH="$own${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    modules=$own${modules:+:$modules}
+    # They are already there for any Python but the container's first.
+    [ -z "$in_container" ] || ln -s "$own"/* "$base" 2>/dev/null
+fi
+if [ -n "$hooks" ]; then
+    export PYSPARK_HETERO_LAST_PATH="$last_path"
+    modules=$hooks${modules:+:$modules}
+fi
+if [ -n "$modules" ]; then
+    export PYTHONPATH="$modules${PYTHONPATH:+:$PYTHONPATH}"
+fi
+
 # The loader splits this list at spaces and colons.
 case $root in *[\ :]*) libstdcxx='' ;; esac
 if [ -n "$libstdcxx" ] && [ -f "$root/$libstdcxx" ]; then
     export LD_PRELOAD="$root/$libstdcxx${LD_PRELOAD:+:$LD_PRELOAD}"
 fi
-exec "$root/$interpreter" "$@"
+exec "$python" "$@"

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from airflow_pyspark_hetero.errors import UnreachableError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.cpu_report import CpuReport
 from airflow_pyspark_hetero.jobs.task_log import KEPT_LINES, TaskLog
 from airflow_pyspark_hetero.yarn.application import Application, Outcome
 from airflow_pyspark_hetero.yarn.diagnosis import explain
@@ -34,18 +35,24 @@ class DriverOutput:
         if self._attempts:
             self._copy(application, final=application.is_finished)
 
-    def explain_failure(self, application: Application, ending: str) -> str:
-        diagnostics = self._task_log.mask.output(application.diagnostics)
-        if application.outcome is not Outcome.FAILED or not self._attempts:
-            return explain(ending, [], diagnostics)
-        printed = list(self._task_log.printed)
+    def explain_failure(self, application: Application | None, ending: str, report: CpuReport) -> str:
+        """Also for a job that spark-submit waited for, whose output the task log already has."""
+        task_log, diagnostics = self._task_log, ""
+        printed, spark_lines = list(task_log.printed), list(task_log.spark_lines)
+        if application and application.outcome in (Outcome.FAILED, Outcome.KILLED):
+            diagnostics = task_log.mask.output(application.diagnostics)
         # Later attempts often fail only over what the first one left behind.
         if self._printed_by_first and "YARN lost the job's first driver" not in "".join(printed[-1:]):
             printed = self._printed_by_first
             ending = f"That was the first of {len(self._attempts)} attempts; the log has each. {ending}"
-        errors = ContainerLog(self._cluster, self._attempts[0].container, "stderr")
-        spark_lines = errors.new_lines(application, final=True)[-KEPT_LINES:]
-        return explain(ending, printed, diagnostics, list(map(self._task_log.cleaned, spark_lines)))
+        if application and application.outcome is Outcome.FAILED and self._attempts:
+            errors = ContainerLog(self._cluster, self._attempts[0].container, "stderr")
+            spark_lines = list(map(task_log.cleaned, errors.new_lines(application, final=True)[-KEPT_LINES:]))
+        ending = f"{report.whereabouts}\n{ending}".lstrip()
+        hidden_cause = report.first_cause if report.was_hidden else ()
+        return explain(
+            ending, printed, diagnostics, spark_lines, hidden_cause=hidden_cause, remedy=report.remedy
+        )
 
     def _new_drivers(self, application: Application) -> list[Container]:
         known = self._attempts[-1].container.attempt if self._attempts else 0

@@ -32,6 +32,8 @@ def describe_command(spec: JobSpec, config: ClusterConfig, identity: Identity) -
         application=job.application or Resource(str(_FOLDER / FUNCTION_FILE), "the function"),
         archives=archives,
         packages=_FOLDER / "py_packages.tar.gz" if job.package_folders else None,
+        cpu_files=_FOLDER / "cpu_files.tar.gz" if job.files_by_architecture else None,
+        hooks="/STORE/HOOKS.zip",
         driver=None if job.in_cluster else LocalDriver(job.driver_python or "PYTHON"),
         keytab=None if spec.proxy_user else keytab,
     )

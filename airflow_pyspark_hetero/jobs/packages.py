@@ -1,13 +1,17 @@
-"""Ships the folders among py_files unpacked, so that packages can open their data files."""
+"""Packs what Spark cannot ship as it is: the folders among py_files, and the files for each CPU."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.plan.staged import CPU_FILES_ALIAS
+from airflow_pyspark_hetero.settings.job import Job
 
 MAX_FILES = 20_000
 MAX_BYTES = 1024**3
@@ -32,3 +36,26 @@ def pack_folders(folders: Sequence[Path], output: Path) -> None:
     with tarfile.open(output, "w:gz", compresslevel=1, dereference=True) as archive:
         for name, path in members.items():
             archive.add(path, name)
+
+
+def stage_cpu_files(job: Job, cluster: Cluster) -> Path | None:
+    """Spark refuses two files of one name, so they go in one archive. A local driver uses the folder."""
+    if not job.files_by_architecture:
+        return None
+    folder = cluster.workspace.folder / CPU_FILES_ALIAS
+    for cpu, resources in job.files_by_architecture.items():
+        for resource in resources:
+            copy = cluster.workspace.write(f"{CPU_FILES_ALIAS}/{cpu}/{Path(resource.name).name}", b"", 0o700)
+            try:
+                files, path = cluster.file_systems.resolve(resource.location)
+                with files.open(path) as source, copy.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            except OSError as error:
+                raise SettingsError(
+                    f"files_by_architecture names {resource.location}, which cannot be read: {error}. "
+                    "Name a file."
+                ) from None
+    with tarfile.open(packed := folder.with_name("cpu_files.tar.gz"), "w:gz", compresslevel=1) as archive:
+        for cpu in job.files_by_architecture:
+            archive.add(folder / cpu, cpu)
+    return packed

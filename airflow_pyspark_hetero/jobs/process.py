@@ -1,12 +1,19 @@
-"""Reads a running spark-submit."""
+"""Reads a running spark-submit, and runs the commands that follow it."""
 
 from __future__ import annotations
 
+import logging
 import os
 import selectors
+import shlex
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from airflow_pyspark_hetero.secrets import Masker
+
+log = logging.getLogger(__name__)
+
+_POST_COMMAND_SECONDS = 30
 _LONGEST_LINE_BYTES = 1024 * 1024
 _TICK_SECONDS = 0.5
 _READS_AFTER_EXIT = 32
@@ -45,3 +52,14 @@ def read_to_end(
         if rest:
             on_line(rest)
     return process.wait()
+
+
+def run_commands(commands: Sequence[str]) -> None:
+    """As upstream runs post_submit_commands: with no shell, and never failing the task."""
+    for command in commands:
+        try:
+            subprocess.run(
+                shlex.split(command), check=True, capture_output=True, timeout=_POST_COMMAND_SECONDS
+            )
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            log.warning("A post-submit command failed: %s", Masker()(str(error)))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero.containers import python_hooks
+from airflow_pyspark_hetero.digests import digest_of_text
 from airflow_pyspark_hetero.envs.resolve import (
     Archive,
     build_or_reuse,
@@ -21,11 +25,11 @@ from airflow_pyspark_hetero.envs.resolve import (
 )
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
-from airflow_pyspark_hetero.jobs.packages import pack_folders
+from airflow_pyspark_hetero.jobs.packages import pack_folders, stage_cpu_files
 from airflow_pyspark_hetero.jobs.result import ResultFile
 from airflow_pyspark_hetero.jobs.spark_files import store_spark_files
 from airflow_pyspark_hetero.plan.selector import Choice
-from airflow_pyspark_hetero.plan.staged import PACKAGES_ALIAS, LocalDriver, StagedFiles
+from airflow_pyspark_hetero.plan.staged import HOOKS_NAME, PACKAGES_ALIAS, LocalDriver, StagedFiles
 from airflow_pyspark_hetero.settings.job import Job
 from airflow_pyspark_hetero.settings.resources import Resource
 
@@ -34,7 +38,7 @@ log = logging.getLogger(__name__)
 FUNCTION_FILE = "hetero_task.py"
 
 
-def stage(job: Job, cluster: Cluster, result_file: ResultFile) -> StagedFiles:
+def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: Sequence[str]) -> StagedFiles:
     # The checks that need only this machine come first.
     application, packages = _stage_application(job, cluster), _stage_packages(job, cluster)
     own_python, own_version = _own_driver_python(job, cluster)
@@ -53,6 +57,9 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile) -> StagedFiles:
         archives=locations,
         environments={name: each.environment_for(name) for name, each in archives.items()},
         packages=packages,
+        cpu_files=stage_cpu_files(job, cluster),
+        hooks=_stage_hooks(archives, cluster),
+        excluded_nodes=excluded_nodes,
         driver=driver,
         spark_jars=spark_files.jars,
         compiled_pyspark=spark_files.pyspark,
@@ -101,6 +108,19 @@ def _stage_packages(job: Job, cluster: Cluster) -> Path | None:
     for name, folder in {folder.name: folder for folder in folders}.items():
         (linked / name).symlink_to(folder)
     return packed
+
+
+def _stage_hooks(archives: Mapping[str, Archive], cluster: Cluster) -> str | None:
+    versions = [
+        found.python_version for name, each in archives.items() if (found := each.environment_for(name))
+    ]
+    if any(version and tuple(map(int, version.split("."))) < (3, 7) for version in versions):
+        return None
+    source, packed = Path(python_hooks.__file__).read_bytes(), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("sitecustomize.py"), source)
+    cluster.workspace.write(HOOKS_NAME, packed.getvalue())  # for a client-mode driver
+    return cluster.store.publish(f"{digest_of_text(source)}.zip", lambda: [packed.getvalue()], "our hooks")
 
 
 def _own_driver_python(job: Job, cluster: Cluster) -> tuple[str | None, str | None]:

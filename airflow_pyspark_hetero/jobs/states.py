@@ -35,5 +35,5 @@ _NEXT = {
     State.SEARCHING: (State.STAGING, State.FOLLOWING),
     State.STAGING: (State.LAUNCHING,),
     State.LAUNCHING: (State.FOLLOWING, State.SUCCEEDED),
-    State.FOLLOWING: (State.DETACHED, State.SUCCEEDED),
+    State.FOLLOWING: (State.DETACHED, State.SUCCEEDED, State.STAGING),  # the last for a misplaced driver
 }

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shlex
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,8 +11,16 @@ from typing import Any
 from airflow_pyspark_hetero.errors import HeteroPySparkError, JobError, UnreachableError
 from airflow_pyspark_hetero.jobs.adoption import decide
 from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.cpu_report import read_cpu_report
 from airflow_pyspark_hetero.jobs.driver_output import DriverOutput
 from airflow_pyspark_hetero.jobs.launch import SparkSubmit
+from airflow_pyspark_hetero.jobs.placement import (
+    MOST_SUBMISSIONS,
+    Placement,
+    misplaced_driver,
+    plan_placement,
+)
+from airflow_pyspark_hetero.jobs.process import run_commands
 from airflow_pyspark_hetero.jobs.result import ResultFile
 from airflow_pyspark_hetero.jobs.search import find_earlier_applications, kill_applications, kill_tagged
 from airflow_pyspark_hetero.jobs.staging import stage
@@ -28,12 +34,10 @@ from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.job import Job, resolve_job, runs_in_cluster
 from airflow_pyspark_hetero.settings.spec import JobSpec
 from airflow_pyspark_hetero.yarn.application import Application, Outcome, Yarn
-from airflow_pyspark_hetero.yarn.diagnosis import explain
 from airflow_pyspark_hetero.yarn.follow import Follower, describe
 
 log = logging.getLogger(__name__)
 
-_POST_COMMAND_SECONDS = 30
 _MASTER_GRACE_SECONDS = 3
 
 
@@ -46,11 +50,11 @@ class Submission:
         config: ClusterConfig,
         identity: Identity,
         *,
-        on_application: Callable[[str, str | None], None] = lambda application_id, page: None,
+        publish: Callable[[str, Any], None] = lambda key, value: None,
         print_line: Callable[[bytes], None] | None = None,
     ) -> None:
-        """`on_application` gets the application's id and page as soon as there is one."""
-        self.spec, self.identity, self._on_application = spec, identity, on_application
+        """`publish` gets the XComs, each as soon as it is known."""
+        self.spec, self.identity, self._publish = spec, identity, publish
         self.cluster = Cluster(config, spec.yarn_rm_auth)
         self.task_log = TaskLog(Masker(spec.secrets), print_line)
         self.in_cluster = runs_in_cluster(spec, config)
@@ -58,6 +62,8 @@ class Submission:
         self.application_id: str | None = None
         self.uses_rest = True
         self._spark_submit: SparkSubmit | None = None
+        self._output = DriverOutput(self.cluster, self.task_log)
+        self._plan: Plan | None = None
         self._result_name = identity.series
 
     def __enter__(self) -> Submission:
@@ -73,7 +79,7 @@ class Submission:
             elif error:
                 self.stop()
             if self.state.is_final and (self.application_id or self._spark_submit):
-                _run_commands(self.spec.post_submit_commands)
+                run_commands(self.spec.post_submit_commands)
         if isinstance(error, HeteroPySparkError):
             error.args = (self.task_log.mask(str(error)),)
 
@@ -88,11 +94,21 @@ class Submission:
         decision = decide(self.identity, earlier, in_cluster=job.in_cluster)
         kill_applications(self.cluster, decision.kill, by_rest=self.uses_rest)
         self._tidy([each for each in earlier if each.is_finished])
+        placement = plan_placement(job, self.cluster, by_rest=self.uses_rest)
+        known = {each.id for each in earlier}
         if decision.adopt:
             log.info("Adopting %s, which an earlier try submitted", decision.adopt.id)
             self.attach(decision.adopt.id)
         else:
-            self._launch(job, {each.id for each in earlier}, popen_options)
+            self._launch(job, placement, known, popen_options)
+        for _ in range(MOST_SUBMISSIONS - 1 if placement.may_misplace_driver else 0):
+            application = self._follow(until=lambda report: report.state == "RUNNING")
+            if not (host := misplaced_driver(self.cluster, application)):
+                break
+            log.info("The driver landed on %s, which the job has no environment for. Submitting again", host)
+            self._tidy([application])
+            known.add(application.id)
+            self._launch(job, placement, known, popen_options)
 
     def attach(self, application_id: str) -> None:
         """Takes over an application of this series."""
@@ -107,20 +123,11 @@ class Submission:
             return self.wait()
         with suppress(UnreachableError):  # for the diagnostics and the logs
             last_report = self.cluster.manager.application(application_id) or last_report
-        self._conclude(last_report, DriverOutput(self.cluster, self.task_log))
+        self._conclude(last_report)
 
     def wait(self) -> None:
-        if self.state is State.SUCCEEDED:
-            return
-        self._raise_if_stopped()
-        output = DriverOutput(self.cluster, self.task_log)
-        follower = Follower(self._yarn, str(self.application_id), self.spec.shortest_poll_seconds)
-        while not ((application := follower.poll()) and application.is_finished):
-            if application:
-                output.copy_to_log(application)
-            self._raise_if_stopped()
-            time.sleep(follower.delay)
-        self._conclude(application, output)
+        if self.state is not State.SUCCEEDED:
+            self._conclude(self._follow(until=self._output.copy_to_log))
 
     def detach(self) -> None:
         self._become(State.DETACHED)
@@ -141,65 +148,71 @@ class Submission:
     def result_file(self, cluster: Cluster | None = None) -> ResultFile:
         return ResultFile(cluster or self.cluster, self._result_name, in_cluster=self.in_cluster)
 
-    def _launch(self, job: Job, earlier: set[str], popen_options: dict[str, Any]) -> None:
+    def _launch(self, job: Job, placement: Placement, known: set[str], popen_options: dict[str, Any]) -> None:
         self._become(State.STAGING)
+        self.application_id, hands_over = None, job.in_cluster and self.uses_rest
         self.task_log.open_group("Environments and spark-submit")
-        staged = stage(job, self.cluster, self.result_file())
-        hands_over = job.in_cluster and self.uses_rest
-        plan = Plan(job, self.cluster.config, staged, self.identity, waits_for_end=not hands_over)
-        for line in plan.describe(self.task_log.mask):
-            log.info("%s", line)
+        if not self._plan:
+            staged = stage(job, self.cluster, self.result_file(), placement.excluded_nodes)
+            self._plan = Plan(job, self.cluster.config, staged, self.identity, waits_for_end=not hands_over)
+            for line in self._plan.describe(self.task_log.mask):
+                log.info("%s", line)
         if not hands_over:
             self.task_log.close_group()
         self._become(State.LAUNCHING)
-        self._spark_submit = SparkSubmit(plan, self.cluster.workspace, self.task_log, popen_options)
+        self._spark_submit = SparkSubmit(self._plan, self.cluster.workspace, self.task_log, popen_options)
         self._raise_if_stopped()
-        exit_code = self._spark_submit.wait(self.cluster, earlier, self._learn, by_rest=self.uses_rest)
+        exit_code = self._spark_submit.wait(self.cluster, known, self._learn, by_rest=self.uses_rest)
         self.task_log.finish()
         self._raise_if_stopped()
         if hands_over and self.application_id:
-            self._become(State.FOLLOWING)
-            return
-        failure = self._explain_exit(exit_code) if exit_code or hands_over else None
-        if failure or (self.uses_rest and not job.in_cluster):
-            self._end_what_is_left()
-        self._become(State.FAILED if failure else State.SUCCEEDED)
-        if failure:
-            raise JobError(failure)
+            return self._become(State.FOLLOWING)
+        has_failed = exit_code or hands_over
+        application = self._end_what_is_left() if has_failed or not job.in_cluster else None
+        self._finish(application, f"spark-submit exited with code {exit_code}." if has_failed else None)
 
-    def _end_what_is_left(self) -> None:
+    def _follow(self, until: Callable[[Application], object]) -> Application:
+        """Returns the first report that is final, or that `until` accepts."""
+        follower = Follower(self._yarn, str(self.application_id), self.spec.shortest_poll_seconds)
+        while True:
+            self._raise_if_stopped()
+            if (application := follower.poll()) and (application.is_finished or until(application)):
+                return application
+            time.sleep(follower.delay)
+
+    def _end_what_is_left(self) -> Application | None:
         """An application master that misses a short driver's end would wait for it for ever."""
         try:
             deadline = time.monotonic() + _MASTER_GRACE_SECONDS
             while self.application_id and time.monotonic() < deadline:
                 if (report := self._yarn.application(self.application_id)) and report.is_finished:
-                    return self._tidy([report])
+                    return report
                 time.sleep(0.1)
+            report = self._yarn.application(self.application_id) if self.application_id else None
             self._kill_everything(self.cluster, self.state)
         except UnreachableError as error:
             log.warning("spark-submit has ended, but its application may still be running: %s", error)
+            return None
+        return report
 
-    def _explain_exit(self, exit_code: int) -> str:
-        report = None
-        with suppress(UnreachableError):
-            report = self._yarn.application(self.application_id) if self.application_id else None
-        diagnostics = (
-            report.diagnostics if report and report.outcome in (Outcome.FAILED, Outcome.KILLED) else ""
-        )
-        ending = f"spark-submit exited with code {exit_code}.{self._where}"
-        printed, spark_lines = list(self.task_log.printed), list(self.task_log.spark_lines)
-        return explain(ending, printed, self.task_log.mask.output(diagnostics), spark_lines)
-
-    def _conclude(self, application: Application, output: DriverOutput) -> None:
-        output.copy_to_log(application)
+    def _conclude(self, application: Application) -> None:
+        self._output.copy_to_log(application)
         self.task_log.finish()
-        self._tidy([application])
         # The application's own tag, since a new release or DAG may have changed ours during a deferral.
         self._result_name = series_in(application.tags) or self._result_name
-        if application.outcome is Outcome.SUCCEEDED:
-            return self._become(State.SUCCEEDED)
-        self._become(State.FAILED)
-        raise JobError(output.explain_failure(application, f"{describe(application)}.{self._where}"))
+        self._finish(
+            application, None if application.outcome is Outcome.SUCCEEDED else f"{describe(application)}."
+        )
+
+    def _finish(self, application: Application | None, failure: str | None) -> None:
+        self._tidy([application] if application and application.is_finished else [])
+        report = read_cpu_report(self.cluster, self.task_log, application)
+        if report.driver:
+            report.write_to_log()
+            self._publish("architectures", report.as_xcom())
+        self._become(State.FAILED if failure else State.SUCCEEDED)
+        if failure:
+            raise JobError(self._output.explain_failure(application, f"{failure}{self._where}", report))
 
     def _kill_everything(self, cluster: Cluster, before: State) -> None:
         known = [self.application_id] if self.application_id else []
@@ -239,7 +252,9 @@ class Submission:
         self.application_id = application_id
         page = self.cluster.manager.page(application_id)
         self.task_log.tell(f"YARN application {application_id}: {page or ''}")
-        self._on_application(application_id, page)
+        self._publish("application_id", application_id)
+        if page:
+            self._publish("tracking_url", page)
 
     @property
     def _yarn(self) -> Yarn:
@@ -249,14 +264,3 @@ class Submission:
     def _where(self) -> str:
         page = self.application_id and self.cluster.manager.page(self.application_id)
         return f" See {page}" if page else ""
-
-
-def _run_commands(commands: tuple[str, ...]) -> None:
-    """As upstream runs post_submit_commands: with no shell, and never failing the task."""
-    for command in commands:
-        try:
-            subprocess.run(
-                shlex.split(command), check=True, capture_output=True, timeout=_POST_COMMAND_SECONDS
-            )
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
-            log.warning("A post-submit command failed: %s", Masker()(str(error)))

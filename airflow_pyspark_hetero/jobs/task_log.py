@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
+from airflow_pyspark_hetero.containers.python_hooks import MARK
 from airflow_pyspark_hetero.secrets import Masker
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class TaskLog:
         self.mask, self._print_line = mask, print_line
         self.printed: deque[str] = deque(maxlen=KEPT_LINES)
         self.spark_lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self.reports: deque[bytes] = deque(maxlen=KEPT_LINES)
+        self._line_start = b""
         self._room = MAX_LOGGED_CHARACTERS
         self._held_back: deque[str] = deque(maxlen=KEPT_LINES)
         self._last_report = ""
@@ -33,12 +36,12 @@ class TaskLog:
         self._is_routine = True
 
     def add_printed(self, line: bytes) -> None:
-        self.printed.append(text := self.cleaned(line))
-        if self._print_line:
-            self._print_line(line)
+        # The driver's report may land in the middle of a line.
+        self._line_start, is_report, report = (self._line_start + line).partition(MARK.encode())
+        if is_report:
+            self.reports.append(report)
         else:
-            self._leave_sparks_group()
-            self._emit(text)
+            self._pass_on_line()
 
     def add_spark_line(self, line: bytes) -> None:
         """Folds INFO lines away. A line with no level continues the one before."""
@@ -72,6 +75,8 @@ class TaskLog:
             log.info("%s", GROUP_END)
 
     def finish(self) -> None:
+        if self._line_start:
+            self._pass_on_line()
         self.close_group()
         while self._held_back:
             log.info("%s", self._held_back.popleft())
@@ -79,6 +84,15 @@ class TaskLog:
     def cleaned(self, line: bytes) -> str:
         text = self.mask.output(line.decode(errors="replace").rstrip("\r\n"))
         return text if len(text) <= MAX_LINE_CHARACTERS else f"{text[:MAX_LINE_CHARACTERS]} [cut]"
+
+    def _pass_on_line(self) -> None:
+        line, self._line_start = self._line_start, b""
+        self.printed.append(text := self.cleaned(line))
+        if self._print_line:
+            self._print_line(line)
+        else:
+            self._leave_sparks_group()
+            self._emit(text)
 
     def _leave_sparks_group(self) -> None:
         if self._open_group == _SPARKS_GROUP:

@@ -16,12 +16,14 @@ from airflow_pyspark_hetero.settings.job import INTERPRETER_KEYS, SELECTOR, Job
 from airflow_pyspark_hetero.store.entries import entry_name
 
 ATTEMPTS_KEY = "spark.yarn.maxAppAttempts"
+_EXCLUDED_KEY = "spark.yarn.exclude.nodes"
 _SPARKS_REDACTION = "(?i)secret|password|token|access[.]?key"
 # How often Spark looks, not what it gets.
 _QUICKER_POLLING = {
     "spark.yarn.clientLaunchMonitorInterval": "100ms",
     "spark.yarn.scheduler.initial-allocation.interval": "50ms",
 }
+_VARIABLE_PREFIXES = ("spark.yarn.appMasterEnv", "spark.executorEnv")
 _S3 = "spark.hadoop.fs.s3a"
 _S3_KEYS = {
     "AWS_ACCESS_KEY_ID": f"{_S3}.access.key",
@@ -41,7 +43,10 @@ def job_conf(job: Job, config: ClusterConfig, staged: StagedFiles, identity: Ide
     conf |= {key: SELECTOR for key in INTERPRETER_KEYS if "PYSPARK_DRIVER" not in key or key in effective}
     # Their entries are in --files and --archives, which some Sparks add to them and others do not.
     conf |= {key: "" for key in ("spark.yarn.dist.files", "spark.yarn.dist.archives") if key in effective}
+    conf |= dict.fromkeys(sites_python_paths(job, config, staged), "{{PWD}}")  # which is there anyway
+    excluded = [*values.items(effective.get(_EXCLUDED_KEY), _EXCLUDED_KEY), *staged.excluded_nodes]
     optional = {
+        _EXCLUDED_KEY: ",".join(excluded),
         "spark.yarn.archive": staged.spark_jars,
         "spark.yarn.am.nodeLabelExpression": job.spec.node_label,
         "spark.yarn.executor.nodeLabelExpression": job.spec.node_label,
@@ -50,6 +55,16 @@ def job_conf(job: Job, config: ClusterConfig, staged: StagedFiles, identity: Ide
         RESULT_KEY: staged.result_file,
     }
     return conf | {key: value for key, value in optional.items() if value}
+
+
+def sites_python_paths(job: Job, config: ClusterConfig, staged: StagedFiles) -> dict[str, str]:
+    """They would beat the shipped packages, so the hooks put them after those instead."""
+    keys = [f"{prefix}.PYTHONPATH" for prefix in _VARIABLE_PREFIXES] if staged.hooks else []
+    return {
+        key: config.spark.defaults[key]
+        for key in keys
+        if key in config.spark.defaults and key not in job.spec.conf
+    }
 
 
 def redaction_of(secrets: Mapping[str, str], config: ClusterConfig) -> dict[str, str]:
@@ -71,7 +86,7 @@ def _container_variables(variables: Mapping[str, str]) -> dict[str, str]:
         f"{prefix}.{name}": escaped_for_yarn(value)
         for name, value in variables.items()
         if name != "PYTHONPATH" and not holds_secret(name, value)  # the selector adds the first after Spark's
-        for prefix in ("spark.yarn.appMasterEnv", "spark.executorEnv")
+        for prefix in _VARIABLE_PREFIXES
     }
 
 
@@ -90,7 +105,12 @@ def _s3_keys(variables: Mapping[str, str], config: ClusterConfig) -> dict[str, s
 
 
 def _tags(job: Job, config: ClusterConfig, staged: StagedFiles, identity: Identity) -> list[str]:
-    used = [*staged.archives.values(), staged.spark_jars or "", staged.compiled_pyspark or ""]
+    used = [
+        *staged.archives.values(),
+        staged.spark_jars or "",
+        staged.compiled_pyspark or "",
+        staged.hooks or "",
+    ]
     task, series, *spare = identity.tags
     ours = [task, series, *uses_tags(filter(None, map(entry_name, used)))]
     given = [source.get("spark.yarn.tags") for source in (config.spark.defaults, job.spec.conf)]

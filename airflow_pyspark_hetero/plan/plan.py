@@ -14,9 +14,15 @@ import javaproperties
 
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.errors import SettingsError
-from airflow_pyspark_hetero.plan.conf import ATTEMPTS_KEY, job_conf, redaction_of
-from airflow_pyspark_hetero.plan.selector import PYTHON_ON_PATH, Choice, fixed_interpreter_text, selector_text
-from airflow_pyspark_hetero.plan.staged import PACKAGES_ALIAS, LocalDriver, StagedFiles
+from airflow_pyspark_hetero.plan.conf import ATTEMPTS_KEY, job_conf, redaction_of, sites_python_paths
+from airflow_pyspark_hetero.plan.selector import PYTHON_ON_PATH, Choice, selector_text
+from airflow_pyspark_hetero.plan.staged import (
+    CPU_FILES_ALIAS,
+    HOOKS_NAME,
+    PACKAGES_ALIAS,
+    LocalDriver,
+    StagedFiles,
+)
 from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.secrets import Masker, holds_secret
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
@@ -126,9 +132,22 @@ class Plan:
         scripts = [_BARE_NAME, SELECTOR_NAME] if self._needs_bare_name else [SELECTOR_NAME]
         listed["files"] += [Resource(str(self._private(name)), _OURS) for name in scripts]
         listed["archives"] += [Resource(location, _OURS, alias) for location, alias in self._aliases.items()]
-        if self.staged.packages:
-            listed["archives"].append(Resource(str(self.staged.packages), _OURS, PACKAGES_ALIAS))
-        refuse_clashes([self.staged.application, *listed["files"], *listed["archives"], *listed["py_files"]])
+        for archive, alias in (
+            (self.staged.packages, PACKAGES_ALIAS),
+            (self.staged.cpu_files, CPU_FILES_ALIAS),
+        ):
+            listed["archives"] += [Resource(str(archive), _OURS, alias)] if archive else []
+        listed["files"][:0] = [Resource(self.staged.hooks, _OURS, HOOKS_NAME)] if self.staged.hooks else []
+        for_one_cpu = next(iter(self.job.files_by_architecture.values()), [])
+        refuse_clashes(
+            [
+                self.staged.application,
+                *listed["files"],
+                *listed["archives"],
+                *listed["py_files"],
+                *for_one_cpu,
+            ]
+        )
         return listed
 
     @cached_property
@@ -162,7 +181,7 @@ class Plan:
     @property
     def _needs_bare_name(self) -> bool:
         """See python_on_path.sh. An unknown Spark may be version 4."""
-        return not self.job.in_cluster and (self.config.spark.major_version or 4) >= 4
+        return not self.job.in_cluster and (self.config.spark.release or (4,)) >= (4,)
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
@@ -198,20 +217,25 @@ class Plan:
             variables=self.job.variables,
             modules=_import_paths(self.job.package_folders, PACKAGES_ALIAS),
             arguments=self._real_arguments,
+            hooks=self.staged.hooks and HOOKS_NAME,
+            cpu_files=CPU_FILES_ALIAS if self.staged.cpu_files else None,
+            last_path=":".join(sites_python_paths(self.job, self.config, self.staged).values()),
             one_attempt=self.job.in_cluster and self.config.spark_conf.get(ATTEMPTS_KEY, "1") == "1",
         )
 
     def _local_selector(self, driver: LocalDriver) -> str:
         modules = _import_paths(self.job.package_folders, str(self._private(PACKAGES_ALIAS)))
-        if driver.environment is None:
-            modules += filter(None, [self.config.spark.environment.get("PYTHONPATH")])
-            return fixed_interpreter_text(driver.interpreter, modules, self._real_arguments, self._path)
+        modules += [str(driver.compiled_pyspark)] if driver.compiled_pyspark else []
+        workers_own = None if driver.environment else self.config.spark.environment.get("PYTHONPATH")
         return selector_text(
-            {host_architecture(): driver.environment},
-            variables=self.job.variables,
-            modules=[*modules, *([str(driver.compiled_pyspark)] if driver.compiled_pyspark else [])],
+            {host_architecture(): driver.environment} if driver.environment else {},
+            variables={**self.job.variables, **({"PYTHONPATH": workers_own} if workers_own else {})},
             arguments=self._real_arguments,
-            path=self._path,
+            modules=modules,
+            hooks=self.staged.hooks and str(self._private(HOOKS_NAME)),
+            cpu_files=str(self._private(CPU_FILES_ALIAS)) if self.staged.cpu_files else None,
+            worker_path=self._path,
+            own_python=None if driver.environment else driver.interpreter,
         )
 
     @property

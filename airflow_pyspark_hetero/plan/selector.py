@@ -29,45 +29,53 @@ def selector_text(
     choices: Mapping[str, Choice],
     *,
     variables: Mapping[str, str] | None = None,
-    modules: Sequence[str] = (),
     arguments: Mapping[str, str] | None = None,
+    modules: Sequence[str] = (),
+    hooks: str | None = None,
+    cpu_files: str | None = None,
+    last_path: str = "",
     one_attempt: bool = False,
-    path: str | None = None,
+    worker_path: str | None = None,
+    own_python: str | None = None,
 ) -> str:
-    """`modules` go first on Python's path; `arguments` maps each stand-in to the real argument.
-
-    `one_attempt` refuses to run in any but YARN's first attempt. `path` replaces the inherited PATH.
     """
-    lines = [f"shipped={quote(', '.join(choices))}"]
-    lines += ["modules=" + ":".join(map(_anchored, modules))] if modules else []
-    lines += [f"PATH={quote(path)}"] if path else []
-    lines += ["one_attempt=yes"] if one_attempt else []
+    :param arguments: each stand-in, with the real argument
+    :param modules: what goes first on Python's path. Relative paths start at the container's folder
+    :param last_path: what goes last on it, written as a value for YARN
+    :param one_attempt: refuse to run in any but YARN's first attempt
+    :param worker_path: the PATH, for a selector that runs on the Airflow worker
+    :param own_python: an interpreter there, in place of `choices`
+    """
+    settings = {
+        "shipped": quote(", ".join(choices)),
+        "modules": ":".join(map(_anchored, modules)),
+        "hooks": hooks and _anchored(hooks),
+        "cpu_files": cpu_files and _anchored(cpu_files),
+        "last_path": last_path and _as_yarn_expands(last_path),
+        "one_attempt": "yes" * one_attempt,
+        "in_container": "" if worker_path else "yes",
+        "PATH": worker_path and quote(worker_path),
+        "python": own_python and quote(own_python),
+        "restore_arguments": "yes" if arguments else "",
+    }
+    lines = [f"{name}={value}" for name, value in settings.items() if value]
     lines += ["choose() {", "    case $1 in"]
     for architecture, choice in choices.items():
         names = [architecture, *(name for name, meant in SYNONYMS.items() if meant == architecture)]
-        settings = " ".join(f"{name}={quote(value)}" for name, value in _settings(choice).items())
-        lines.append(f"        {'|'.join(names)}) {settings} ;;")
+        own = " ".join(f"{name}={quote(value)}" for name, value in _settings(choice).items())
+        lines.append(f"        {'|'.join(names)}) {own} ;;")
     lines += ["        *) return 1 ;;", "    esac", "}"]
     lines += ["export_variables() {", "    :", *_exports(variables or {}), "}"]
-    lines += ["restore_arguments=yes"] if arguments else []
-    lines += ["restore_argument() {", *_restoring(arguments or {}), "}"]
+    lines += ["restore_argument() {", "    case $argument in"]
+    lines += [f"        {quote(name)}) argument={quote(real)} ;;" for name, real in (arguments or {}).items()]
+    lines += ["        *) ;;", "    esac", "}"]
     return _TEMPLATE.replace("# @job@", "\n".join(lines))
 
 
-def fixed_interpreter_text(
-    interpreter: str, modules: Sequence[str], arguments: Mapping[str, str], path: str
-) -> str:
-    """Stands in for the selector on a worker that has its own driver_python."""
-    lines = ["#!/bin/sh", f"PATH={quote(path)}"]
-    if modules:
-        lines.append(f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{quote(":".join(modules))}')
-    lines += ["for argument; do", "    shift", *_restoring(arguments), '    set -- "$@" "$argument"', "done"]
-    return "\n".join([*lines, f'exec {quote(interpreter)} "$@"', ""])
-
-
-def _restoring(arguments: Mapping[str, str]) -> list[str]:
-    cases = [f"        {quote(name)}) argument={quote(real)} ;;" for name, real in arguments.items()]
-    return ["    case $argument in", *cases, "        *) ;;", "    esac"]
+def _as_yarn_expands(value: str) -> str:
+    """Its variables are filled in, and the rest stays text."""
+    pieces = re.split(r"\{\{(\w+)\}\}|\$\{(\w+)\}|\$(\w+)", value.replace("<CPS>", ":"))
+    return "".join(f'"${{{it}}}"' if index % 4 else quote(it) for index, it in enumerate(pieces) if it)
 
 
 def _anchored(path: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from airflow_pyspark_hetero.envs.inspect import Environment
 from airflow_pyspark_hetero.plan.selector import Choice
 from airflow_pyspark_hetero.settings.resources import Resource
 
-PACKAGES_ALIAS = "PY_PACKAGES"
+PACKAGES_ALIAS, CPU_FILES_ALIAS, HOOKS_NAME = "PY_PACKAGES", "CPU_FILES", "pyspark_hetero_hooks.zip"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class StagedFiles:
     environments: Mapping[str, Environment | None] = field(default_factory=dict)
     packages: Path | None = None
     """The folders among py_files, as one archive."""
+    cpu_files: Path | None = None
+    """files_by_architecture, as one archive with a folder for each CPU."""
+    hooks: str | None = None
+    """None for a Python too old to run them."""
+    excluded_nodes: Sequence[str] = ()
     driver: LocalDriver | None = None
     spark_jars: str | None = None
     compiled_pyspark: str | None = None

@@ -220,6 +220,8 @@ def _java(layout: Layout, name: str, main_class: str) -> list[str]:
         ),
         # Not a variable, which the containers of a Hadoop 2 node would inherit.
         *([] if layout.options.secure else [f"-DHADOOP_USER_NAME={SUPERUSER}"]),
+        # So that a node's JMX page names its CPU, as a real one does.
+        *([f"-Dos.arch={'amd64' if name == 'x86_64' else name}"] if name in layout.nodes else []),
         f"-Djava.library.path={layout.hadoop_jars}",
         f"-Djava.io.tmpdir={scratch}",
         *("-classpath", f"{conf}:{layout.secrets}:{layout.hadoop_jars}/*"),

@@ -14,7 +14,13 @@ from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop.files import local_path, scheme_of
 from airflow_pyspark_hetero.settings import values
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
-from airflow_pyspark_hetero.settings.resources import Resource, distinct, find_local, find_resources
+from airflow_pyspark_hetero.settings.resources import (
+    Resource,
+    distinct,
+    find_local,
+    find_resources,
+    refuse_clashes,
+)
 from airflow_pyspark_hetero.settings.spec import JobSpec
 
 SELECTOR = "./select_python.sh"
@@ -56,6 +62,7 @@ class Job:
     variables: Mapping[str, str]
     """Those of env_vars that go to the containers."""
     resources: Mapping[str, Sequence[Resource]]
+    files_by_architecture: Mapping[str, Sequence[Resource]]
     driver_class_path: str | None
     envs: Mapping[str, str]
     request: Request | None
@@ -85,6 +92,7 @@ def resolve_job(spec: JobSpec, config: ClusterConfig) -> Job:
     _refuse_oversized(spec.application_args, "application_args")
     glibc = spec.glibc or connection.glibc
     request = _request(spec, glibc, config)
+    envs = {} if request else _envs(connection.envs if spec.envs is None else spec.envs, spec)
     return Job(
         spec=spec,
         application=None if spec.function else _application(spec),
@@ -97,9 +105,10 @@ def resolve_job(spec: JobSpec, config: ClusterConfig) -> Job:
             if not WORKER_VARIABLES.fullmatch(name) and name not in INTERPRETER_VARIABLES
         },
         resources={name: _resources(name, spec, config) for name in _RESOURCE_KEYS},
+        files_by_architecture=_files_by_architecture(spec, request.architectures if request else list(envs)),
         # On a node, a relative entry names a shipped file.
         driver_class_path=spec.driver_class_path if in_cluster else _local_class_path(spec),
-        envs={} if request else _envs(connection.envs if spec.envs is None else spec.envs, spec),
+        envs=envs,
         request=request,
         glibc=glibc,
         driver_python=spec.driver_python or connection.driver_python,
@@ -120,6 +129,22 @@ def _resources(name: str, spec: JobSpec, config: ClusterConfig) -> list[Resource
     return distinct(
         each for key in sources for each in find_resources(sources[key], key, spec.search_folders)
     )
+
+
+def _files_by_architecture(spec: JobSpec, architectures: Sequence[str]) -> dict[str, list[Resource]]:
+    field = "files_by_architecture"
+    found = {
+        cpu: find_resources(it, field, spec.search_folders) for cpu, it in spec.files_by_architecture.items()
+    }
+    names = {each.name for listed in found.values() for each in listed}
+    for cpu in architectures:
+        refuse_clashes(found.get(cpu, []))
+        if missing := sorted(names - {each.name for each in found.get(cpu, [])}):
+            raise SettingsError(
+                f"{field} has no {missing[0]} for {cpu}. "
+                f"Add one; a file of another name can end in #{missing[0]}."
+            )
+    return found
 
 
 def _local_class_path(spec: JobSpec) -> str | None:

@@ -41,6 +41,11 @@ class Resource:
         return self.path.name if self.path else unquote(self.location.rstrip("/").rpartition("/")[2])
 
     @property
+    def name(self) -> str:
+        """In a container."""
+        return self.alias or self.file_name
+
+    @property
     def uri(self) -> str:
         plain = self.path.as_uri() if self.path else self.location.replace(" ", "%20")
         return f"{plain}#{quote(self.alias)}" if self.alias else plain
@@ -80,7 +85,7 @@ def refuse_clashes(listed: Iterable[Resource]) -> None:
     for resource in listed:
         if re.search(r"[*?]", resource.file_name):
             continue
-        names = [("file name", resource.file_name), ("name", resource.alias or resource.file_name)]
+        names = [("file name", resource.file_name), ("name", resource.name)]
         for kind, name in names:
             other = seen.setdefault((kind, name), resource)
             if other.uri != resource.uri:

@@ -33,8 +33,8 @@ class SparkInstallation:
     """The job's own, which replaces spark-defaults.conf."""
 
     @property
-    def major_version(self) -> int | None:
-        return int(self.version.partition(".")[0]) if self.version else None
+    def release(self) -> tuple[int, ...] | None:
+        return tuple(map(int, self.version.split(".")[:2])) if self.version else None
 
     def require_binary(self) -> str:
         if self.binary is None:

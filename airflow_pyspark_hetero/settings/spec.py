@@ -65,6 +65,9 @@ class JobSpec:
     python_version: Version = None
     glibc: Version = None
     architectures: Items = ()
+    files_by_architecture: Annotated[Mapping[str, tuple[str, ...]], values.items_by_architecture] = field(
+        default_factory=dict
+    )
     refresh_requirements: Flag = False
     driver_python: Text = None
     node_label: Text = None

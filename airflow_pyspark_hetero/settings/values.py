@@ -147,6 +147,13 @@ def environments(value: Any, field: str) -> dict[str, str] | None:
     return None if value is None else locations_by_architecture(value, field)
 
 
+def items_by_architecture(value: Any, field: str) -> dict[str, tuple[str, ...]]:
+    if not isinstance((value := structured(value, "{")) or {}, Mapping):
+        raise SettingsError(f'{field} must be a dict such as {{"x86_64": ["x86/libgeo.so"]}}, not {value!r}.')
+    joined = {name: ",".join(items(listed, field)) for name, listed in (value or {}).items()}
+    return {name: items(each, field) for name, each in locations_by_architecture(joined, field).items()}
+
+
 def locations_by_architecture(named: Mapping[str, Any], field: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for name, value in named.items():

@@ -10,6 +10,9 @@ MAX_CAUSE_LINES = 40
 _DIAGNOSTIC_LINES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _JAVA_FRAME = re.compile(r"\s+(at [\w$./]+.*\(.*\)|\.\.\. \d+ more)")
+SAYS_NO_CAUSE = re.compile(
+    r"exited unexpectedly|failed to connect back|EOFException|Connection reset|Broken pipe"
+)
 _JAVA_ERROR = re.compile(r'Exception in thread "|Error: ')
 _USAGE_ERROR = re.compile(r"\S+( \w+)?: error: ")  # argparse's
 _SYNTAX_ERROR_PLACE = re.compile(r'  File ".*", line \d+')  # in the job's own file it has no traceback
@@ -21,7 +24,15 @@ _DRIVER_EXITED = re.compile(
 # The first that matches wins, so causes come before their consequences.
 _REMEDIES = {
     r"select_python\.sh: .* is (\w+), and this job has no environment": (
-        r"Add an environment for \1 to envs or the connection, or keep the job off that CPU with node_label."
+        r"Add an environment for \1 to envs or the connection."
+    ),
+    r"UnsatisfiedLinkError.*(?:can't load (?:AMD|AARCH|IA|ARM)|wrong ELF class)": (
+        "A jar's native library is for another CPU than the node's: use a release of that jar that "
+        "has one for each CPU. `pyspark-hetero check --jars` names the jar."
+    ),
+    r"([\w.+-]+): cannot open shared object file": (
+        r"If \1 is there, it is for another CPU than the node's, which Linux reports as missing: "
+        "ship one for each CPU with files_by_architecture, or list its project in requirements."
     ),
     r"version `GLIBC_([\d.]+)' not found": (
         r"A node's glibc is older than \1: set the connection's glibc to the oldest that "
@@ -57,23 +68,43 @@ _REMEDIES = {
 
 
 def explain(
-    ending: str, printed: Sequence[str], diagnostics: str = "", spark_lines: Sequence[str] = ()
+    ending: str,
+    printed: Sequence[str],
+    diagnostics: str = "",
+    spark_lines: Sequence[str] = (),
+    *,
+    hidden_cause: Sequence[str] = (),
+    remedy: str | None = None,
 ) -> str:
-    """`ending` says how the job ended. `printed` is its own output, and `spark_lines` Spark's log."""
+    """`ending` says how the job ended. `printed` is its own output, and `spark_lines` Spark's log.
+
+    `hidden_cause` is what an executor's log says of a Python worker that crashed.
+    """
     from_yarn = _without_java_frames(diagnostics.splitlines())[:_DIAGNOSTIC_LINES]
     from_job = _selector_message(printed) or _python_error(printed)
     if diagnostics and not _DRIVER_EXITED.search(diagnostics):  # YARN or Spark ended it, whatever it printed
         cause = from_yarn
     else:
-        cause = (
-            from_job or _java_error(spark_lines) or _last_words(printed) or from_yarn or [*spark_lines[-10:]]
-        )
-    cause = _without_java_frames(cause)
+        cause = from_job or _java_error(spark_lines) or _last_words(printed) or from_yarn
+    if hidden_cause and SAYS_NO_CAUSE.search("\n".join(cause)):
+        cause = [
+            *hidden_cause,
+            "That is from an executor's log. The driver saw only that its worker crashed.",
+        ]
+    cause = _without_java_frames(cause or spark_lines[-10:])
     if len(cause) > MAX_CAUSE_LINES:
         cause = [*cause[: MAX_CAUSE_LINES // 2], "  ...", *cause[-MAX_CAUSE_LINES // 2 :]]
     shown = "\n".join(cause).strip()
-    remedy = _remedy(f"{shown}\n{diagnostics}") or _remedy("\n".join([*printed, *spark_lines]), strict=True)
+    remedy = remedy or _remedy(f"{shown}\n{diagnostics}")
+    remedy = remedy or _remedy("\n".join([*printed, *spark_lines]), strict=True)
     return "\n".join(filter(None, [shown, remedy, ending]))
+
+
+def task_error(lines: Sequence[str], *, only_pythons: bool = False) -> list[str]:
+    """The cause in a failed task's message, or in its executor's log."""
+    crash = [line for line in lines if line.startswith("Fatal Python error")][-1:]
+    from_python = _selector_message(lines) or crash or _python_error(lines)
+    return from_python or ([] if only_pythons else _without_java_frames(lines)[:1])
 
 
 def _remedy(evidence: str, *, strict: bool = False) -> str | None:

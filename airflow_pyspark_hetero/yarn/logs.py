@@ -39,6 +39,10 @@ class Container:
         return cls(match[2], match[1]) if match else None
 
     @property
+    def host(self) -> str:
+        return str(urlsplit(self.node_url).hostname)
+
+    @property
     def attempt(self) -> int:
         return int(self.id.split("_")[-2])
 
@@ -75,8 +79,7 @@ class ContainerLog:
 
     def _from_aggregated_logs(self, application: Application) -> tuple[int, bytes]:
         wanted = (self.container.id, self._name, MAX_READ_BYTES)
-        host = str(urlsplit(self.container.node_url).hostname)
-        found = aggregated_tail(self._sources.file_systems, application, host, *wanted)
+        found = aggregated_tail(self._sources.file_systems, application, self.container.host, *wanted)
         return found or tail_by_command(self._sources.program_environment(), application, *wanted)
 
     def _from_node(self, application: Application) -> tuple[int, bytes]:

@@ -87,6 +87,18 @@ class ResourceManager:
 
         return self._call("GET", f"apps/{application_id}/appattempts", read)
 
+    def nodes(self) -> dict[str, str]:
+        """The host of each running node, by the address of its web services."""
+
+        def read(answer: Any) -> dict[str, str]:
+            scheme = (
+                "https" if self._hadoop.conf.get("yarn.http.policy", "").upper() == "HTTPS_ONLY" else "http"
+            )
+            listed = (answer["nodes"] or {}).get("node", [])
+            return {f"{scheme}://{node['nodeHTTPAddress']}": node["nodeHostName"] for node in listed}
+
+        return self._call("GET", "nodes", read, params={"states": "RUNNING"})
+
     def node_count(self) -> int:
         return self._call("GET", "metrics", lambda answer: int(answer["clusterMetrics"]["activeNodes"]))
 

@@ -1,5 +1,7 @@
 """One architecture, with an extra file, a Python package and a templated argument."""
 
+import platform
+
 from airflow.providers.common.compat.sdk import DAG
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
@@ -12,7 +14,6 @@ with DAG("hetero_one_architecture", schedule=None, doc_md=__doc__):
         files=["jobs/processors.txt#names.txt"],
         py_files=["jobs/greetings"],
         requirements=[],
-        architectures=["x86_64"],
-        node_label="x86_64",  # leave it out if every node has this CPU
+        architectures=[platform.machine()],  # the worker's; the job keeps off nodes with another CPU
         deploy_mode="cluster",
     )

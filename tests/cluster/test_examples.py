@@ -1,6 +1,7 @@
 """The example DAGs and the installed package, run through Airflow as a user would."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,14 +33,16 @@ def test_the_demo_shows_both_cpus_in_both_modes(sandbox):
     """It runs the two_architectures and client_mode examples."""
     shown = subprocess.check_output([ROOT / "scripts/demo"], text=True, timeout=900)
     cluster, client = shown.split("client_mode")
-    assert "driver node=localhost:" in cluster and "driver node=airflow-worker" in client
+    assert "driver node=127.0.0.1" in cluster and "driver node=airflow-worker" in client
     for part in (cluster, client):
         assert all(f"task   node={node.id} cpu={cpu}" in part for cpu, node in sandbox.nodes.items())
+        assert re.search(
+            r"CPU +Nodes.*\n +aarch64 +1 +1 +\d.*\n +x86_64 +1 +1 +\d.*\n +The driver ran on", part
+        )
 
 
 def test_one_architecture(sandbox, airflow_variables):
-    with sandbox.labelled():
-        assert "Hello, ARM! It is 20" in run_dag("hetero_one_architecture", airflow_variables)
+    assert "Hello, ARM! It is 20" in run_dag("hetero_one_architecture", airflow_variables)
 
 
 @pytest.mark.slow

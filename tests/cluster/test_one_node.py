@@ -9,7 +9,7 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 
 from airflow_pyspark_hetero import cli
 from airflow_pyspark_hetero.errors import JobError
-from airflow_pyspark_hetero.jobs import search
+from airflow_pyspark_hetero.jobs import search, submission
 from tests.cluster.jobs import (
     FOREIGN,
     NATIVE,
@@ -89,6 +89,7 @@ def test_the_driver_runs_on_the_other_cpu_under_its_label(hand_made, tmp_path, t
 
 def test_a_cpu_with_no_environment_is_explained_to_another_user(sandbox, tmp_path, monkeypatch, task_log):
     with_extras(monkeypatch, hadoop_user_name="analyst")
+    monkeypatch.setattr(submission, "MOST_SUBMISSIONS", 2)
     operator = operator_for(tmp_path, "", envs={FOREIGN: sandbox.envs[FOREIGN]})
     with pytest.raises(JobError) as failure:
         operator.execute({})
@@ -97,6 +98,8 @@ def test_a_cpu_with_no_environment_is_explained_to_another_user(sandbox, tmp_pat
     assert str(failure.value).startswith("select_python.sh: ")
     assert f"(shipped: {FOREIGN})" in str(failure.value)
     assert f"Add an environment for {NATIVE}" in str(failure.value)
+    assert f"The driver ran on {sandbox.nodes[NATIVE].host} ({NATIVE})" in str(failure.value)
+    assert sum("Submitting again" in line for line in task_log) == 1
 
 
 def test_a_failure_leads_with_its_cause_and_hides_secrets(tmp_path, task_log):
@@ -167,7 +170,7 @@ def test_prune_spares_what_a_running_job_uses(hdfs, tmp_path, monkeypatch, task_
     assert pruned_after_a_year() == []
     operator.on_kill()
     thread.join(300)
-    assert len(pruned_after_a_year()) == 2  # Spark's jars and its Python code
+    assert len(pruned_after_a_year()) == 3  # Spark's jars, its Python code, and our hooks
 
 
 def test_without_rest_spark_submit_waits_and_the_job_can_still_be_killed(

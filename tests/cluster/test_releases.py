@@ -110,16 +110,23 @@ def test_the_readmes_example(row, mode, tmp_path, monkeypatch, task_log):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_failing_job(row, mode, tmp_path, task_log):
     code = "print('the very start', flush=True); sc.parallelize([0], 1).map(lambda n: 1 / n).first()"
-    with pytest.raises(JobError, match=r"^ZeroDivisionError: "):
+    with pytest.raises(JobError, match=r"^ZeroDivisionError: ") as failure:
         run(tmp_path, code, deploy_mode=mode, conf={"spark.task.maxFailures": 1}, **ONE_EXECUTOR)
     assert task_log.count("the very start") == 1
+    assert re.search(
+        r"Tasks failed on 127\.0\.0\.1[12] \((x86_64|aarch64)\)\. The driver ran on", str(failure.value)
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_pandas_udf(row, mode, tmp_path, task_log):
     arguments = {"requirements": ["pandas", "pyarrow"], "architectures": list(row.envs), "num_executors": 2}
-    run(tmp_path, PANDAS, deploy_mode=mode, application_args=["$a b"], **arguments)
+    arguments["executor_memory"] = "4g"  # so that one node cannot hold both
+    context = context_of_try(1, run_id=tmp_path.name)
+    operator_for(tmp_path, PANDAS, deploy_mode=mode, application_args=["$a b"], **arguments).execute(context)
+    by_cpu = context["ti"].xcoms["architectures"]["executors"]
+    assert sorted(by_cpu) == sorted(row.envs) and all(each["tasks_done"] for each in by_cpu.values())
     expected = {"spark": row.options.spark_version, "cpus": sorted(row.envs), "day": "2027-01-04 00:00:00"}
     assert reported(task_log) == {**expected, "arguments": ["$a b"]}
 
@@ -136,6 +143,17 @@ def test_a_kill(row, mode, tmp_path, task_log):
         "was stopped" in str(errors[0])
         and yarn_report(row, operator.submission.application_id)["finishedTime"]
     )
+
+
+@pytest.mark.slow
+def test_a_job_for_one_cpu_keeps_off_the_other_or_says_that_it_cannot(row, tmp_path, task_log):
+    context = context_of_try(1, run_id=tmp_path.name)
+    code = "while sc._jsc.sc().getExecutorMemoryStatus().size() < 3: time.sleep(0.2)"
+    arguments = {"envs": {NATIVE: row.envs[NATIVE]}, "deploy_mode": "client", "num_executors": 2}
+    operator_for(tmp_path, code, **arguments).execute(context)
+    said = any("cannot keep executors off them" in line for line in task_log)
+    assert said == (row.options.spark_version < "3.5")
+    assert said or list(context["ti"].xcoms["architectures"]["executors"]) == [NATIVE]
 
 
 def first_try(folder, **arguments):

@@ -26,7 +26,10 @@ def test_sparks_routine_lines_are_folded_and_never_break_the_jobs(recorder, task
     ]
     then = f"import time\nfor stream, text in {steps}: os.write(stream, text.encode()); time.sleep(0.05)"
     recorder.submit(env_vars={"THEN": then}, driver_python=sys.executable)
-    assert [line.removeprefix("27/01/04 10:00:00 ") for line in task_log[-7:]] == [
+    assert [
+        line.removeprefix("27/01/04 10:00:00 ")
+        for line in task_log[task_log.index("::group::Spark's log") :][:7]
+    ] == [
         *("::group::Spark's log", "INFO Client: one", "\t continued", "INFO Client: two", "::endgroup::"),
         *("first half, second half INFO", "WARN Client: three"),
     ]

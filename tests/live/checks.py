@@ -54,9 +54,11 @@ def rendered_templates_hold_no_secret(airflow):
     for task in [*tasks, Task(airflow, "secrets", "secrets", "mapped", 0)]:
         task.wait_until("failed")  # its connection does not exist
     with closing(sqlite3.connect(airflow.home / "airflow.db")) as database:
-        stored = [
-            text for (text,) in database.execute("SELECT rendered_fields FROM rendered_task_instance_fields")
-        ]
+        tables = database.execute(
+            "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%rendered_fields %'"
+        )
+        queries = [f"SELECT rendered_fields FROM {table}" for (table,) in tables.fetchall()]
+        stored = [text for query in queries for (text,) in database.execute(query)]
     assert sum("country" in text and "***" in text for text in stored) == 3 and "hunter" not in "".join(
         stored
     )

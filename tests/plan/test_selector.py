@@ -94,10 +94,26 @@ def test_the_environments_own_libstdcxx_is_the_one_loaded(tmp_path):
     assert str(own) in loaded and system not in loaded
 
 
+def test_caches_get_a_folder_in_a_container_unless_they_are_set(container):
+    choices = {CPU: Choice("ENV", PLAIN)}
+    variables = json.loads(start(container, selector_text(choices), MPLCONFIGDIR="/mine")[1])[1]
+    caches = [variables[name] for name in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "MPLCONFIGDIR")]
+    assert caches == [f"{container}/.cache", f"{container}/.cache/numba", "/mine"]
+    on_the_worker = json.loads(start(container, selector_text(choices, worker_path=os.defpath))[1])[1]
+    assert "XDG_CACHE_HOME" not in on_the_worker
+
+
+def test_a_sites_path_is_expanded_as_yarn_would_and_runs_nothing(container):
+    script = selector_text({CPU: Choice("ENV", PLAIN)}, hooks="h", last_path="{{A}}/a<CPS>$A/`id`:${A}b")
+    assert (
+        json.loads(start(container, script, A="/x")[1])[1]["PYSPARK_HETERO_LAST_PATH"] == "/x/a:/x/`id`:/xb"
+    )
+
+
 def test_a_cpu_with_no_environment_is_named(container):
     process, out, err = start(container, selector_text({"ppc64le": Choice("A"), "s390x": Choice("B")}))
     assert (process.returncode, out) == (127, "")
-    assert f"{platform.node()} is {CPU}" in err and "ppc64le, s390x" in err and "node_label" in err
+    assert f"{platform.node()} is {CPU}" in err and "ppc64le, s390x" in err and "Add one" in err
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,176 @@
+"""Shipped as sitecustomize.py, so that it runs in the driver and the workers with no change to the job.
+
+The driver prints a report of where its tasks ran, which the Airflow task takes out of its output.
+Nothing here may fail a job.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import importlib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+MARK = "\x1epyspark-hetero-report "
+CPU_FILES_VARIABLE = "PYSPARK_HETERO_CPU_FILES"
+LAST_PATH_VARIABLE = "PYSPARK_HETERO_LAST_PATH"
+_DRIVER_VARIABLE, _LISTENING_VARIABLE = "PYSPARK_HETERO_DRIVER", "PYSPARK_HETERO_LISTENING"
+_CASTS_ID = -7391  # PySpark counts its own accumulators from near zero
+_MOST_STAGES, _MOST_TASKS, _MOST_CASTS, _LONGEST_CAUSE = 10, 50, 20, 4000
+
+
+class Driver:
+    def __init__(self) -> None:
+        # The job may point its own output elsewhere, or fork.
+        self._output, self._process_id = os.dup(1), os.getpid()
+        self._casts: set[tuple[str, ...]] = set()
+        self._active: Any = None
+        atexit.register(self._report)
+
+    def find_spec(self, *arguments: Any) -> None:
+        """Watches imports, and finds nothing. PySpark imports more after its context is defined."""
+        context_class = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+        if context_class:
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            with suppress(Exception):
+                _wrap(context_class, "stop", before=self._report)
+                _wrap(context_class, "_do_init", after=self._attach)
+
+    def __iadd__(self, casts: list[tuple[str, ...]]) -> Driver:
+        """PySpark adds each update from a worker to the accumulator with its id."""
+        if len(self._casts) < _MOST_CASTS:
+            self._casts.update(casts)
+        return self
+
+    def _attach(self, context: Any) -> None:
+        self._active = context
+        sys.modules["pyspark.accumulators"]._accumulatorRegistry[_CASTS_ID] = self
+        context.environment[_LISTENING_VARIABLE] = "1"
+        folder = os.environ.get(CPU_FILES_VARIABLE)
+        if folder:
+            root = sys.modules["pyspark"].SparkFiles.getRootDirectory()
+            for name in os.listdir(folder):
+                os.symlink(os.path.join(folder, name), os.path.join(root, name))
+
+    def _report(self, *stopping: Any) -> None:
+        if os.getpid() != self._process_id:
+            return
+        context, self._active = self._active, None
+        machine = os.uname()
+        report: dict[str, Any] = {"driver": [os.environ.get("NM_HOST", machine.nodename), machine.machine]}
+        with suppress(Exception):
+            report.update(_read_status(context), casts=sorted(self._casts))
+        with suppress(Exception), open(self._output, "w", closefd=False) as output:
+            output.write(f"{MARK}{json.dumps(report)}\n")
+
+
+def _read_status(context: Any) -> dict[str, Any]:
+    """In JSON, since a call for each field of 500 executors would take seconds."""
+    spark = context._jsc.sc()
+    with suppress(Exception):
+        spark.listenerBus().waitUntilEmpty(200)
+    store, mapper = (
+        spark.statusStore(),
+        context._jvm.org.apache.spark.status.api.v1.JacksonMessageWriter().mapper(),
+    )
+
+    def read(value: Any) -> Any:
+        return json.loads(mapper.writeValueAsString(value))
+
+    executors = [each for each in read(store.executorList(False)) if each["id"] != "driver"]
+    failed: dict[str, str] = {}
+    with suppress(Exception):
+        if any(each["failedTasks"] for each in executors):
+            failed = _first_causes(context, store, read)
+    return {
+        "executors": [
+            {
+                "host": each["hostPort"].rpartition(":")[0],
+                "logs": each.get("executorLogs", {}).get("stderr", ""),
+                "done": each["completedTasks"],
+                "failed": each["failedTasks"],
+                "seconds": each["totalDuration"] / 1000,
+                "cause": failed.get(each["id"], ""),
+            }
+            for each in executors
+        ]
+    }
+
+
+def _first_causes(context: Any, store: Any, read: Callable[[Any], Any]) -> dict[str, str]:
+    """By executor."""
+    jobs = [job for job in read(store.jobsList(None)) if job["numFailedTasks"]]
+    failures = []
+    by_status = context._jvm.scala.Option.apply("sta")  # FAILED sorts first
+    # From Spark 3 on there is a filter too.
+    no_filter = [] if context.version.startswith("2.") else [context._jvm.java.util.ArrayList()]
+    for stage in sorted({stage for job in jobs for stage in job["stageIds"]})[:_MOST_STAGES]:
+        with suppress(Exception):  # a skipped stage has no tasks
+            tasks = read(store.taskList(stage, 0, 0, _MOST_TASKS, by_status, True, *no_filter))
+            failures += [task for task in tasks if task["status"] == "FAILED"]
+    failures.sort(key=lambda task: -task["taskId"])
+    return {task["executorId"]: task.get("errorMessage", "")[:_LONGEST_CAUSE] for task in failures}
+
+
+def _wrap(owner: Any, name: str, before: Any = None, after: Any = None) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *arguments: Any, **named: Any) -> Any:
+        if before:
+            before(self)
+        result = original(self, *arguments, **named)
+        if after:
+            with suppress(Exception):
+                after(self)
+        return result
+
+    setattr(owner, name, method)
+
+
+def _pass_on_cast_warnings() -> None:
+    show = warnings.showwarning
+
+    def show_and_pass_on(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
+        show(message, category, filename, lineno, *rest)
+        with suppress(Exception):
+            if "invalid value encountered in cast" in str(message):
+                # A worker sends whatever is registered here as each task ends.
+                registry = sys.modules["pyspark.accumulators"]._accumulatorRegistry
+                casts = registry.setdefault(_CASTS_ID, SimpleNamespace(_value=[]))._value
+                cast = (f"{filename}:{lineno}: {category.__name__}: {message}", os.uname().machine)
+                casts += [cast] if cast not in casts else []
+
+    warnings.showwarning = show_and_pass_on  # type: ignore[assignment]
+
+
+def _step_aside() -> None:
+    """Leaves the paths as they would be without us, and runs the environment's own sitecustomize."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    sys.path += filter(None, os.environ.pop(LAST_PATH_VARIABLE, "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(here, "", 1).lstrip(os.pathsep)
+    ours = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+if __name__ == "sitecustomize":
+    if _LISTENING_VARIABLE in os.environ:
+        _pass_on_cast_warnings()
+    elif "PYSPARK_GATEWAY_PORT" in os.environ and _DRIVER_VARIABLE not in os.environ:
+        os.environ[_DRIVER_VARIABLE] = "1"
+        sys.meta_path.insert(0, Driver())
+    _step_aside()
