@@ -28,13 +28,12 @@ def unframe(answer: bytes, size: int) -> tuple[int, bytes]:
 
 
 def read_page(page: str, start: int) -> tuple[int, bytes]:
-    """From the web page that shows a file from `start`, which is above zero."""
-    shown = re.search(r"Showing (\d+) bytes.*?<pre>(.*)</pre>", page, re.DOTALL)
+    """From the web page that shows a file from `start`."""
+    shown = re.search(r"<pre>(.*)</pre>", page, re.DOTALL)
     if not shown:
         raise UnreachableError("its node's page holds no such file")
     # Java escapes each half of a surrogate pair on its own, which html.unescape() would spoil.
-    text = re.sub(r"&#(\d+);|&(\w+);", lambda it: chr(int(it[1] or name2codepoint[it[2]])), shown[2])
+    text = re.sub(r"&#(\d+);|&(\w+);", lambda it: chr(int(it[1] or name2codepoint[it[2]])), shown[1])
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    # The node counts characters against a number of bytes, so it may send more than it says.
-    body = text.replace("\ufffd", "\udcff").encode(errors="surrogateescape")[: int(shown[1])]
+    body = text.replace("\ufffd", "\udcff").encode(errors="surrogateescape")  # one byte that was not UTF-8
     return start + len(body), body

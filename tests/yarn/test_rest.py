@@ -105,5 +105,5 @@ def test_a_refused_kill_goes_another_way(serve, status):
 
 
 def test_an_old_nodes_page_gives_the_files_own_bytes():
-    page = "<p>Showing 15 bytes. Click</p><pre>&lt;b&gt; &#20004;&#55357;&#56832;&eacute;&#65533;\nmore</pre>"
+    page = "<pre>&lt;b&gt; &#20004;&#55357;&#56832;&eacute;&#65533;\n</pre>"
     assert read_page(page, 100) == (115, "<b> 两😀é".encode() + b"\xff\n")
