@@ -11,13 +11,11 @@ from pathlib import Path
 
 from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.architectures import host_architecture
-from airflow_pyspark_hetero.envs.build import build, read_request
 from airflow_pyspark_hetero.envs.resolve import inspect_archives, unpack_here
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.plan.selector import Choice, selector_text
 from airflow_pyspark_hetero.store.entries import Store
-from benchmarks.build import SETS
 
 COMMAND = Path(sys.executable).with_name("pyspark-hetero")
 IMPORT = """
@@ -91,18 +89,6 @@ def store_rows():
         store.files.delete_folder(file_systems.resolve(location)[1])
 
 
-def own_cpu_row(folder):
-    """What a node would save if it could skip the other CPU's files."""
-
-    def unpacking(*architectures):
-        archive = folder / f"{len(architectures)}.tar.gz"
-        build(read_request(SETS["ml"], "3.11", None, architectures), archive)
-        return lambda: command("tar", "-xzf", archive, "-C", tempfile.mkdtemp(dir=folder))()
-
-    both, one = medians(3, unpacking("x86_64", "aarch64"), unpacking("x86_64"))
-    return "Unpacking the data-science archive for two CPUs, and for one", f"{both:.1f} s and {one:.1f} s"
-
-
 def decorator_rows():
     from airflow_pyspark_hetero.settings.function import FunctionCall
     from benchmarks.workloads import trivial
@@ -123,7 +109,7 @@ def main():
         commands["check --conn-id"] = ["check", "--conn-id", "spark_hetero_default"]
         for label, words in commands.items():
             rows.append((f"`pyspark-hetero {label}`", f"{medians(5, command(COMMAND, *words))[0]:.2f} s"))
-        rows += [*store_rows(), *decorator_rows(), own_cpu_row(Path(name))]
+        rows += [*store_rows(), *decorator_rows()]
     print(
         "| Measure | Result |\n|---|---|",
         *(f"| {measure} | {result} |" for measure, result in rows),
