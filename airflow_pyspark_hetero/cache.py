@@ -34,12 +34,18 @@ def writing_to_cache(folder: Path) -> AbstractContextManager[None]:
     return _writing_to(f"The cache {folder}", CACHE_VARIABLE)
 
 
+def writing_to_temporary_folder(folder: Path | str = "") -> AbstractContextManager[None]:
+    """Names this folder, or else the system's, if the block finds it full or read-only."""
+    name = folder or os.environ.get("TMPDIR") or "/tmp"
+    return _writing_to(f"The temporary folder {name}", "TMPDIR", only_in=str(folder))
+
+
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     """A private folder for the block, which is named if it cannot be made or runs full."""
-    with _writing_to(f"The temporary folder {os.environ.get('TMPDIR') or '/tmp'}", "TMPDIR"):
+    with writing_to_temporary_folder():
         folder = tempfile.TemporaryDirectory(prefix="pyspark-hetero-")
-    with folder, _writing_to(f"The temporary folder {folder.name}", "TMPDIR", only_in=folder.name):
+    with folder, writing_to_temporary_folder(folder.name):
         yield Path(folder.name)
 
 
@@ -49,7 +55,8 @@ def _writing_to(place: str, variable: str, only_in: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         is_elsewhere = error.filename is not None and not str(error.filename).startswith(only_in)
-        if error.errno not in _CANNOT_WRITE or is_elsewhere:
+        has_no_folder = "No usable temporary directory" in str(error)
+        if (error.errno not in _CANNOT_WRITE and not has_no_folder) or is_elsewhere:
             raise
         raise SettingsError(
             f"{place} cannot be written: {error.strerror}. Set {variable} to a writable folder with room."

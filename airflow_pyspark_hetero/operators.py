@@ -16,7 +16,7 @@ from airflow.providers.common.compat.sdk import conf as airflow_conf
 from airflow_pyspark_hetero import compat, jobs
 from airflow_pyspark_hetero.errors import HeteroPySparkError, SettingsError
 from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
-from airflow_pyspark_hetero.jobs.adoption import SERIES_NOTE, TAGS_NOTE, identify
+from airflow_pyspark_hetero.jobs.adoption import APPLICATION_NOTE, SERIES_NOTE, TAGS_NOTE, identify
 from airflow_pyspark_hetero.jobs.states import State
 from airflow_pyspark_hetero.links import YarnApplicationLink
 from airflow_pyspark_hetero.plan.tags import Identity
@@ -28,6 +28,7 @@ from airflow_pyspark_hetero.yarn.application import Application
 
 log = logging.getLogger(__name__)
 
+_SEEN_TO_FAIL = (State.FAILED, State.STOPPED)
 _NOT_TEMPLATED = (
     *("java_class", "repositories", "total_executor_cores", "spark_binary", "verbose"),
     *("use_krb5ccache", "yarn_rm_auth", "status_poll_interval"),
@@ -36,6 +37,11 @@ _NOT_TEMPLATED = (
 
 def _setting(section: str, key: str) -> bool:
     return bool(airflow_conf.getboolean(section, key, fallback=False))
+
+
+def _note_application(context: Any, by_series: dict[str, str]) -> None:
+    if (store := context.get("task_state_store")) is not None:
+        store.set(APPLICATION_NOTE, by_series)
 
 
 class HeteroPySparkSubmitOperator(SparkSubmitOperator):
@@ -148,6 +154,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
         if next_method == "__fail__":  # the deferral timed out, or its trigger crashed
             self._new_submission(context).stop()
+            _note_application(context, {})
         return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
@@ -211,16 +218,23 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
             raise type(error)(
                 *error.args
             ) from None  # anew, since our stack frames would only bury the message
+        finally:
+            if self.submission and self.submission.application_id and self.submission.state in _SEEN_TO_FAIL:
+                _note_application(context, {})
 
     def _new_submission(self, context: Any) -> jobs.Submission:
         settings, identity = self._read_settings(context), self._identify(context)
-        return jobs.Submission(*settings, identity, publish=partial(self._publish, context))
+        return jobs.Submission(*settings, identity, publish=partial(self._publish, context, identity))
 
     def _identify(self, context: Any) -> Identity:
         if context.get("ti") is None:
             return Identity.unique()
         store = context.get("task_state_store")
-        notes = None if store is None else {key: store.get(key) for key in (TAGS_NOTE, SERIES_NOTE)}
+        notes = (
+            None
+            if store is None
+            else {key: store.get(key) for key in (TAGS_NOTE, SERIES_NOTE, APPLICATION_NOTE)}
+        )
         identity, new_notes = identify(compat.current_try(context, self.retries or 0), notes)
         for key, note in new_notes.items():
             if notes is not None and notes[key] != note:
@@ -248,10 +262,12 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         spent: timedelta = datetime.now(timezone.utc) - context["ti"].start_date
         return max(self.execution_timeout - spent, timedelta(seconds=1))
 
-    def _publish(self, context: Any, key: str, value: Any) -> None:
+    def _publish(self, context: Any, identity: Identity, key: str, value: Any) -> None:
         if (ti := context.get("ti")) is None:
             return
         ti.xcom_push(key, value)
+        if key == "application_id":
+            _note_application(context, {identity.series: value})
         # Airflow 3 would push the link only when the task ends.
         if key == "tracking_url" and (link_key := getattr(YarnApplicationLink(), "xcom_key", None)):
             ti.xcom_push(link_key, value)

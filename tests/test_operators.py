@@ -13,6 +13,8 @@ from airflow.providers.common.compat.sdk import DAG
 
 from airflow_pyspark_hetero import HeteroPySparkError, HeteroPySparkSubmitHook, HeteroPySparkSubmitOperator
 from airflow_pyspark_hetero.errors import ArchiveError, JobError, SettingsError
+from airflow_pyspark_hetero.jobs.checks import check_environments
+from airflow_pyspark_hetero.jobs.cluster import Cluster
 from tests.recording import context_of_try
 
 SELECTOR = "./select_python.sh"
@@ -91,6 +93,21 @@ def test_the_private_folder_avoids_a_temporary_folder_that_cannot_run_programs(
 ):
     monkeypatch.setattr(os, "statvfs", lambda path: SimpleNamespace(f_flag=os.ST_NOEXEC))
     assert Path(recorder.submit().conf["spark.pyspark.driver.python"]).is_relative_to(own_cache)
+
+
+def test_a_full_temporary_folder_is_named(recorder, monkeypatch):
+    Path("package").mkdir()
+    monkeypatch.setattr("tarfile.open", lambda *arguments, **options: Path("/dev/full").write_text("x"))
+    with pytest.raises(SettingsError, match=r"The temporary folder /\S+ cannot be written: No space.*TMPDIR"):
+        recorder.submit(py_files="package")
+
+
+def test_checking_local_archives_starts_no_watchdog_and_writes_no_keytab(recorder, monkeypatch):
+    monkeypatch.setattr("airflow_pyspark_hetero.jobs.cluster.Workspace", pytest.fail)
+    recorder.connect(principal="etl@REALM", keytab=base64.b64encode(b"\x05\x02").decode())
+    with Cluster(HeteroPySparkSubmitHook().read_config()) as cluster:
+        archives, findings = check_environments(cluster)
+    assert len(archives) == 2 and not findings.faults
 
 
 def test_loose_values_are_cleaned_and_the_callers_conf_is_untouched(recorder):

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_pyspark_hetero.digests import digest_of_text
+from airflow_pyspark_hetero.errors import JobError
 from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.yarn.application import Application, Outcome
 
-TAGS_NOTE, SERIES_NOTE = "hetero_tags", "hetero_series"
+TAGS_NOTE, SERIES_NOTE, APPLICATION_NOTE = "hetero_tags", "hetero_series", "hetero_application"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def identify(current: TaskTry, notes: Mapping[str, Any] | None) -> tuple[Identit
         has_earlier_tries=current.try_number > 1,
         may_adopt=current.try_number not in (1, first_try),
         start=start,
+        unwatched=((notes or {}).get(APPLICATION_NOTE) or {}).get(series),
     )
     seen = {"signature": signature, "clears": current.clears, "version": current.installation, "began": began}
     return identity, {TAGS_NOTE: tags_note, SERIES_NOTE: seen}
@@ -74,6 +76,11 @@ def _first_try_seen(current: TaskTry, signature: list[Any], notes: Mapping[str, 
 
 def decide(identity: Identity, earlier: Sequence[Application], *, in_cluster: bool) -> Decision:
     """Adopts the task's newest application if it is of this series and still good, and kills the rest."""
+    if in_cluster and identity.may_adopt and identity.unwatched not in (None, *(each.id for each in earlier)):
+        raise JobError(
+            f"An earlier try submitted {identity.unwatched}, which YARN has forgotten, so we cannot tell "
+            "whether the job has run. Check its output, and then mark the task as a success, or clear it."
+        )
     newest = max(earlier, key=lambda each: each.submission_order, default=None)
     adopt = None
     if newest and in_cluster and identity.may_adopt and identity.series_tag in newest.tags:

@@ -16,6 +16,7 @@ from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.staging_folder import staging_base
 
 _FOLDER = ".pyspark-hetero-results"
+_RESULT_NAME = re.compile(r"\w{32}\.json")
 # Long enough for any retry to adopt the application that wrote it.
 _ABANDONED_SECONDS = 14 * 24 * 3600
 
@@ -32,14 +33,9 @@ class ResultFile:
             path = f"{folder}/{self._name}"
             if not self._in_cluster:
                 return Path(path).as_uri()
-            files.make_folder(folder, 0o700)
-            status = files.status(folder)
-            if status is None or status.owner != files.user or status.mode & 0o077:
-                raise PermissionError(f"{folder} is not private to {files.user}; delete it")
+            files.make_private_folder(folder)
             for old in files.children(folder):
-                if old.modified < time.time() - _ABANDONED_SECONDS and re.fullmatch(
-                    r"\w{32}\.json", old.name
-                ):
+                if old.modified < time.time() - _ABANDONED_SECONDS and _RESULT_NAME.fullmatch(old.name):
                     files.delete(f"{folder}/{old.name}")
             files.delete(path)  # a failed try's
             return files.location(path)
@@ -72,6 +68,6 @@ class ResultFile:
             yield files, f"{base}/{_FOLDER}"
         except OSError as error:
             raise StoreError(
-                f"A cluster-mode function returns its value through HDFS, which cannot be used: {error}. "
-                "Use deploy_mode='client', or do_xcom_push=False."
+                f"A cluster-mode function returns its value through the cluster's file system, which cannot "
+                f"be used: {error}. Use deploy_mode='client', or do_xcom_push=False."
             ) from None

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero.cache import writing_to_temporary_folder
 from airflow_pyspark_hetero.containers import python_hooks
 from airflow_pyspark_hetero.digests import digest_of_text
 from airflow_pyspark_hetero.envs.resolve import (
@@ -39,8 +40,9 @@ FUNCTION_FILE = "hetero_task.py"
 
 
 def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: Sequence[str]) -> StagedFiles:
-    # The checks that need only this machine come first.
-    application, packages = _stage_application(job, cluster), _stage_packages(job, cluster)
+    with writing_to_temporary_folder(cluster.workspace.folder):
+        application, packages = _stage_application(job, cluster), _stage_packages(job, cluster)
+        cpu_files = stage_cpu_files(job, cluster)
     own_python, own_version = _own_driver_python(job, cluster)
     archives = _checked_archives(job, cluster, own_version)
     locations = upload_archives(archives, cluster.file_systems, cluster.store)
@@ -57,7 +59,7 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: S
         archives=locations,
         environments={name: each.environment_for(name) for name, each in archives.items()},
         packages=packages,
-        cpu_files=stage_cpu_files(job, cluster),
+        cpu_files=cpu_files,
         hooks=_stage_hooks(archives, cluster),
         excluded_nodes=excluded_nodes,
         driver=driver,

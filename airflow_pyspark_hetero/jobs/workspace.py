@@ -8,13 +8,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from airflow_pyspark_hetero.cache import cache_folder
-from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.cache import cache_folder, writing_to_temporary_folder
 
 # Reads a pipe that only we hold, so it wakes even when we are killed with SIGKILL.
 _WATCHDOG = """trap '' TERM INT HUP; read -r _; kill -TERM 0; rm -rf -- "$1"; sleep 1; kill -KILL 0"""
@@ -23,10 +22,9 @@ _WATCHDOG = """trap '' TERM INT HUP; read -r _; kill -TERM 0; rm -rf -- "$1"; sl
 class Workspace:
     def __init__(self) -> None:
         # A client-mode driver starts through a script in this folder.
-        with _explained(os.environ.get("TMPDIR", "/tmp")):
+        with writing_to_temporary_folder():
             forbids_programs = os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
-        parent = cache_folder("work") if forbids_programs else None
-        with _explained(parent or tempfile.gettempdir()):
+            parent = cache_folder("work") if forbids_programs else None
             self.folder = Path(tempfile.mkdtemp(prefix="pyspark-hetero-", dir=parent))
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "pyspark-hetero-watchdog", str(self.folder)],
@@ -38,7 +36,7 @@ class Workspace:
 
     def write(self, name: str, content: bytes, mode: int = 0o600) -> Path:
         path = self.folder / name
-        with _explained(self.folder.parent):
+        with writing_to_temporary_folder(self.folder):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode)
             path.write_bytes(content)
@@ -63,17 +61,6 @@ class Workspace:
         if self._watchdog.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._watchdog.pid, number)
-
-
-@contextmanager
-def _explained(folder: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SettingsError(
-            f"The temporary folder {folder} cannot be written to: {error.strerror}. "
-            "Free some space there, or point TMPDIR at another folder."
-        ) from None
 
 
 def _in_group(group: int) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class Identity:
     may_adopt: bool = False
     start: str | None = None
     """Spans the task's tries until its run is started anew. It covers for `task`, which may change too."""
+    unwatched: str | None = None
+    """An application of this series that no try has seen fail."""
 
     @classmethod
     def unique(cls) -> Identity:

@@ -1,8 +1,9 @@
 """One try's states, with YARN's faults that the sandbox cannot give. tests/cluster has the real ones."""
 
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from airflow.providers.common.compat.sdk import TaskDeferred
@@ -65,6 +66,19 @@ def test_a_retry_that_cannot_ask_yarn_submits_nothing(yarn, recorder):
     with pytest.raises(UnreachableError, match=r"Nothing was submitted.*503"):
         task().execute(context_of_try(2))
     assert not recorder.record.exists() and yarn.states() == ["RUNNING"]
+
+
+@pytest.mark.parametrize("ending", [SUCCEEDED, FAILED])
+def test_a_retry_fails_if_yarn_forgot_a_job_that_no_try_saw_fail(yarn, ending):
+    notes, yarn.new_state = {}, ending
+    store = {"task_state_store": SimpleNamespace(get=notes.get, set=notes.__setitem__)}
+    with suppress(JobError):  # after the success, the worker dies before Airflow has recorded it
+        task().execute(context_of_try(1) | store)
+    yarn.applications.clear()
+    for try_number in (2, 3):
+        with pytest.raises(JobError, match="has forgotten" if ending is SUCCEEDED else "failed"):
+            task().execute(context_of_try(try_number) | store)
+    assert len(yarn.applications) == (0 if ending is SUCCEEDED else 2)
 
 
 def test_a_try_that_may_not_adopt_kills_first(yarn):

@@ -1,12 +1,15 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from airflow_pyspark_hetero import HeteroPySparkSubmitHook
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.settings import values
 from airflow_pyspark_hetero.settings.connection import read_connection
+from airflow_pyspark_hetero.settings.job import resolve_job
 
 CLEAN = {"env_x86_64": "a.zip", "env_aarch64": "b.zip", "deploy_mode": "cluster", "hadoop_user_name": "etl"}
 SPELLINGS = st.sampled_from(
@@ -18,6 +21,14 @@ SPELLINGS = st.sampled_from(
         lambda key: f"extra__spark_hetero__{key}",
     ]
 )
+
+
+def test_a_connections_python_is_the_default_for_builds(recorder):
+    recorder.connect(python_version="3.10")
+    hook = HeteroPySparkSubmitHook(requirements=[])
+    for version, expected in ((None, "3.10"), ("3.12", "3.12")):
+        spec = replace(hook.spec, application="job.py", python_version=version)
+        assert resolve_job(spec, hook.read_config()).request.python_version == expected
 
 
 def read(extra, host="yarn"):

@@ -28,6 +28,11 @@ def test_leads_with_the_innermost_traceback():
     [
         ("python3: /lib64/libc.so.6: version `GLIBC_2.28' not found (required by x.so)", "older than 2.28"),
         ("ImportError: x.so: ELF load command alignment not page-aligned", "4 KiB pages"),
+        (
+            "UnsatisfiedLinkError: x.so (can't load AMD 64-bit .so on a AARCH64-bit platform)",
+            "--jars",
+        ),
+        ("OSError: ./libgeo.so: cannot open shared object file: No such file", "If libgeo.so is there"),
         ("<jemalloc>: Unsupported system page size", "4 KiB pages"),
         ("[PYTHON_VERSION_MISMATCH] Python in worker has different version", "same version"),
         ("Container killed by YARN for exceeding physical memory limits. 2 GB of 1 GB", "memoryOverhead"),
