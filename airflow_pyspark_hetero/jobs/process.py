@@ -30,27 +30,28 @@ def read_to_end(
     The streams are read apart, since Spark's log would otherwise land in the middle of the job's lines.
     """
     assert process.stdout and process.stderr
-    pending = {on_stdout: b"", on_stderr: b""}
+    on_line = {process.stdout.fileno(): on_stdout, process.stderr.fileno(): on_stderr}
+    pending = dict.fromkeys(on_line, b"")
     reads_after_exit = 0
     with process.stdout, process.stderr, selectors.DefaultSelector() as waiting:
-        waiting.register(process.stderr, selectors.EVENT_READ, on_stderr)
-        waiting.register(process.stdout, selectors.EVENT_READ, on_stdout)
+        waiting.register(process.stderr, selectors.EVENT_READ)
+        waiting.register(process.stdout, selectors.EVENT_READ)
         while waiting.get_map() and reads_after_exit < _READS_AFTER_EXIT:
             has_ended = process.poll() is not None
             reads_after_exit += has_ended
             for key, _ in waiting.select(0 if has_ended else _TICK_SECONDS):
                 if not (chunk := os.read(key.fd, 65536)):
                     waiting.unregister(key.fileobj)
-                *lines, pending[key.data] = (pending[key.data] + chunk).split(b"\n")
+                *lines, pending[key.fd] = (pending[key.fd] + chunk).split(b"\n")
                 for line in lines:
-                    key.data(line + b"\n")
-                if len(pending[key.data]) > _LONGEST_LINE_BYTES:
-                    key.data(pending[key.data])
-                    pending[key.data] = b""
+                    on_line[key.fd](line + b"\n")
+                if len(pending[key.fd]) > _LONGEST_LINE_BYTES:
+                    on_line[key.fd](pending[key.fd])
+                    pending[key.fd] = b""
             on_tick()
-    for on_line, rest in pending.items():
+    for stream, rest in pending.items():
         if rest:
-            on_line(rest)
+            on_line[stream](rest)
     return process.wait()
 
 

@@ -160,9 +160,17 @@ class Submission:
         if not hands_over:
             self.task_log.close_group()
         self._become(State.LAUNCHING)
-        self._spark_submit = SparkSubmit(self._plan, self.cluster.workspace, self.task_log, popen_options)
+        self._spark_submit = SparkSubmit(
+            self._plan,
+            self.cluster,
+            self.task_log,
+            by_rest=self.uses_rest,
+            earlier=known,
+            on_application=self._learn,
+            popen_options=popen_options,
+        )
         self._raise_if_stopped()
-        exit_code = self._spark_submit.wait(self.cluster, known, self._learn, by_rest=self.uses_rest)
+        exit_code = self._spark_submit.wait()
         self.task_log.finish()
         self._raise_if_stopped()
         if hands_over and self.application_id:

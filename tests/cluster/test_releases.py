@@ -226,10 +226,11 @@ def test_aggregated_logs(hadoop, tmp_path_factory, tmp_path, monkeypatch, task_l
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_filtered", [False, True])
 def test_access_lists_that_hide_the_job_cause_no_duplicate_and_no_orphan(
-    tmp_path_factory, tmp_path, monkeypatch, task_log
+    is_filtered, tmp_path_factory, tmp_path, monkeypatch, task_log
 ):
-    site = {"yarn.acl.enable": True, "yarn.webapp.filter-entity-list-by-user": True}
+    site = {"yarn.acl.enable": True, "yarn.webapp.filter-entity-list-by-user": is_filtered}
     with contextmanager(started)(tmp_path_factory, yarn_site=site) as cluster, gateway_to(cluster) as gateway:
         use(cluster, monkeypatch)
         # As where hadoop.http.filter.initializers makes the web UI ignore user.name.
