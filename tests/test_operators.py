@@ -1,7 +1,9 @@
 import base64
 import copy
 import os
+import platform
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -309,6 +311,24 @@ def test_swapped_archives_fail_the_task_and_the_connection_test(recorder):
         recorder.submit()
     is_good, message = HeteroPySparkSubmitHook().test_connection()
     assert not is_good and recorder.envs["aarch64"] in message and not recorder.record.exists()
+
+
+def test_native_code_for_one_cpu_is_refused_or_warned_of_before_submitting(recorder, task_log):
+    native, foreign = sorted(recorder.envs, key=lambda cpu: cpu != platform.machine())
+    Path("fast").mkdir()
+    Path("fast/__init__.py").touch()
+    shutil.copy(psutil._psplatform.cext.__file__, "fast/speed.abi3.so")
+    with pytest.raises(ArchiveError, match=rf"(?s)speed\.abi3\.so.*{foreign}.*requirements"):
+        recorder.submit(py_files="fast")
+    with pytest.raises(ArchiveError, match=f"for {foreign}, but it is for {native}"):
+        recorder.submit(files_by_architecture=dict.fromkeys(recorder.envs, "fast/speed.abi3.so"))
+    assert not recorder.record.exists()
+    task_log.clear()
+    recorder.submit(files=shutil.copy("/bin/true", "tool"))
+    assert any(
+        "tool" in line and foreign in line
+        for line in task_log[: task_log.index("::group::Environments and spark-submit")]
+    )
 
 
 def test_an_archive_that_only_spark_can_read_is_submitted(recorder, task_log):

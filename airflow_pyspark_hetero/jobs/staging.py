@@ -26,7 +26,7 @@ from airflow_pyspark_hetero.envs.resolve import (
 )
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
-from airflow_pyspark_hetero.jobs.packages import pack_folders, stage_cpu_files
+from airflow_pyspark_hetero.jobs.job_files import pack_folders, stage_cpu_files
 from airflow_pyspark_hetero.jobs.result import ResultFile
 from airflow_pyspark_hetero.jobs.spark_files import store_spark_files
 from airflow_pyspark_hetero.plan.selector import Choice

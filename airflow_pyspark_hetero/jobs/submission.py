@@ -13,6 +13,7 @@ from airflow_pyspark_hetero.jobs.adoption import decide
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.cpu_report import read_cpu_report
 from airflow_pyspark_hetero.jobs.driver_output import DriverOutput
+from airflow_pyspark_hetero.jobs.job_files import check_native_code
 from airflow_pyspark_hetero.jobs.launch import SparkSubmit
 from airflow_pyspark_hetero.jobs.placement import (
     MOST_SUBMISSIONS,
@@ -151,6 +152,8 @@ class Submission:
     def _launch(self, job: Job, placement: Placement, known: set[str], popen_options: dict[str, Any]) -> None:
         self._become(State.STAGING)
         self.application_id, hands_over = None, job.in_cluster and self.uses_rest
+        if not self._plan:
+            check_native_code(job, self.cluster)  # its warnings must not be folded away
         self.task_log.open_group("Environments and spark-submit")
         if not self._plan:
             staged = stage(job, self.cluster, self.result_file(), placement.excluded_nodes)

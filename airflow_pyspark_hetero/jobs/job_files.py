@@ -1,21 +1,39 @@
-"""Packs what Spark cannot ship as it is: the folders among py_files, and the files for each CPU."""
+"""The job's own files: checks them for native code, and packs those that Spark cannot ship as they are."""
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from airflow_pyspark_hetero.errors import SettingsError
+from airflow_pyspark_hetero.envs.shipped import LEFT_OUT_OF_FOLDERS, architecture_of_file, check_shipped_files
+from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.plan.staged import CPU_FILES_ALIAS
 from airflow_pyspark_hetero.settings.job import Job
 
+log = logging.getLogger(__name__)
+
 MAX_FILES = 20_000
 MAX_BYTES = 1024**3
-_SKIPPED = {"__pycache__", ".git", ".hg", ".svn", ".venv", ".env", ".mypy_cache", ".pytest_cache"}
+
+
+def check_native_code(job: Job, cluster: Cluster) -> None:
+    if not (
+        shipped := {name: [it.location for it in listed] for name, listed in job.resources.items() if listed}
+    ):
+        return
+    python = job.request.python_minor if job.request else None
+    findings = check_shipped_files(
+        shipped, job.architectures, cluster.file_systems, cluster.store, python_version=python
+    )
+    for note in findings.notes:
+        log.warning("%s", note)
+    if findings.faults:
+        raise ArchiveError("\n".join(findings.faults))
 
 
 def pack_folders(folders: Sequence[Path], output: Path) -> None:
@@ -23,8 +41,8 @@ def pack_folders(folders: Sequence[Path], output: Path) -> None:
     size = 0
     for folder in folders:
         for parent, subfolders, names in os.walk(folder, followlinks=True):
-            subfolders[:] = sorted(set(subfolders) - _SKIPPED)
-            for path in (Path(parent, name) for name in sorted(set(names) - _SKIPPED)):
+            subfolders[:] = sorted(set(subfolders) - LEFT_OUT_OF_FOLDERS)
+            for path in (Path(parent, name) for name in sorted(set(names) - LEFT_OUT_OF_FOLDERS)):
                 if path.is_file():
                     members[str(path.relative_to(folder.parent))] = path
                     size += path.stat().st_size
@@ -55,6 +73,11 @@ def stage_cpu_files(job: Job, cluster: Cluster) -> Path | None:
                     f"files_by_architecture names {resource.location}, which cannot be read: {error}. "
                     "Name a file."
                 ) from None
+            if (found := architecture_of_file(str(copy), cluster.file_systems)) not in (None, cpu):
+                raise ArchiveError(
+                    f"files_by_architecture gives {resource.location} for {cpu}, but it is for {found}. "
+                    f"Give the file that was built for {cpu}."
+                )
     with tarfile.open(packed := folder.with_name("cpu_files.tar.gz"), "w:gz", compresslevel=1) as archive:
         for cpu in job.files_by_architecture:
             archive.add(folder / cpu, cpu)
