@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.openlineage.utils import spark as lineage
-from airflow.providers.common.compat.sdk import XCom, conf, mask_secret
+from airflow.providers.common.compat.sdk import XCom, conf
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 from airflow.triggers.base import BaseTrigger
 
@@ -16,9 +16,11 @@ from airflow_pyspark_hetero.provider_info import Field
 
 if TYPE_CHECKING or AIRFLOW_V_3_0_PLUS:
     from airflow.sdk import BaseOperatorLink, get_current_context
+    from airflow.sdk.log import mask_secret
 else:
     from airflow.models.baseoperatorlink import BaseOperatorLink
     from airflow.operators.python import get_current_context
+    from airflow.utils.log.secrets_masker import mask_secret
 
 __all__ = ["BaseOperatorLink", "get_current_context"]
 
