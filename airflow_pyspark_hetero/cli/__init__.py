@@ -16,7 +16,7 @@ from airflow_pyspark_hetero.errors import HeteroPySparkError
 COMMANDS = {
     "submit": "run a PySpark job on YARN; it takes spark-submit's options",
     "build": "build the environments for every architecture from a requirements file",
-    "check": "examine environment archives without running them",
+    "check": "examine environment archives and a job's files without running them",
     "probe": "run a small job and report each node that it reaches",
     "store": "show or trim the archive store",
     "sandbox": "run a real two-architecture YARN cluster on this machine",

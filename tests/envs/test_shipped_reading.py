@@ -15,7 +15,7 @@ from airflow_pyspark_hetero.envs import shipped
 from airflow_pyspark_hetero.envs.inspect import Findings, inventory
 from airflow_pyspark_hetero.errors import ArchiveError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles, UnavailableError
-from airflow_pyspark_hetero.jobs import packages
+from airflow_pyspark_hetero.jobs.job_files import pack_folders
 from airflow_pyspark_hetero.sandbox.downloads import spark_home
 from tests.archives import pack
 from tests.envs.shipping import ARM, ARM_TAG, X86, X86_TAG, checked, write
@@ -70,10 +70,10 @@ def test_a_folders_verdict_follows_its_sources_and_twins(tmp_path):
 
 
 def test_a_folder_is_checked_as_it_is_packed(tmp_path):
-    hidden = {f"{name}/tool": X86 for name in packages._SKIPPED}
+    hidden = {f"{name}/tool": X86 for name in shipped.LEFT_OUT_OF_FOLDERS}
     folder = write(tmp_path / "pkg", {**hidden, "sub/a.py": "", ".other/b": ""})
     (folder / "linked").symlink_to(write(tmp_path / "elsewhere", {f"_a{X86_TAG}": X86}))
-    packages.pack_folders([folder], tmp_path / "packed.tar.gz")
+    pack_folders([folder], tmp_path / "packed.tar.gz")
     with tarfile.open(tmp_path / "packed.tar.gz") as packed:
         assert {f"pkg/{name}" for name in shipped._files_in(folder)} == set(packed.getnames())
     assert f"linked/_a{X86_TAG}" in checked(py_files=[folder]).faults[0]
