@@ -31,7 +31,7 @@ def cache_folder(name: str) -> Path:
 
 def writing_to_cache(folder: Path) -> AbstractContextManager[None]:
     """Names the cache if the block finds it full or read-only."""
-    return _writing_to(f"The cache {folder}", CACHE_VARIABLE)
+    return _writing_to(f"The cache {folder}", CACHE_VARIABLE, only_in=str(folder))
 
 
 def writing_to_temporary_folder(folder: Path | str = "") -> AbstractContextManager[None]:

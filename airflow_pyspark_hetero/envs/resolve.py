@@ -158,7 +158,7 @@ def unpack_here(archive: Archive, file_systems: FileSystems) -> AbstractContextM
 
 
 def _open_local_store(reason: object) -> Store:
-    log.info("There can be no store in your home on the cluster (%s), so Spark uploads on each run", reason)
+    log.info("No store can be in your home on the cluster (%s), so Spark uploads on each run", reason)
     folder = str(cache_folder("store"))
     with explained(folder):
         return Store(LocalFiles(), folder)

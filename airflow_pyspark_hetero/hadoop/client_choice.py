@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,7 +66,8 @@ def client_environment(hadoop: HadoopSettings) -> dict[str, str]:
     options = [_QUICK_START, environment.get("JAVA_TOOL_OPTIONS", "")]
     if krb5_conf := environment.get("KRB5_CONFIG", "").partition(os.pathsep)[0]:
         options.append(f'"-Djava.security.krb5.conf={krb5_conf}"')  # Java does not read the variable
-    environment["JAVA_TOOL_OPTIONS"] = " ".join([*options, environment.get("SPARK_SUBMIT_OPTS", "")])
+    options += re.findall(r"(?<!\S)-D[^\s\"']+(?!\S)", environment.get("SPARK_SUBMIT_OPTS", ""))
+    environment["JAVA_TOOL_OPTIONS"] = " ".join(options)
     # Java 8 would refuse the option, and does not read this variable.
     environment["JDK_JAVA_OPTIONS"] = f"{environment.get('JDK_JAVA_OPTIONS', '')} {_OPEN_KERBEROS}"
     class_path = [environment.get("SPARK_DIST_CLASSPATH"), hadoop.extra_class_path]

@@ -54,6 +54,11 @@ class FileSystem(ABC):
         """
         return True
 
+    @property
+    def writes_whole(self) -> bool:
+        """True where a file is seen only once it is complete. There a rename is a slow copy."""
+        return False
+
     @abstractmethod
     def location(self, path: str) -> str:
         """What to tell Spark, or a user, for this path."""
@@ -68,8 +73,8 @@ class FileSystem(ABC):
     def open(self, path: str) -> BinaryIO: ...
 
     @abstractmethod
-    def create(self, path: str, chunks: Iterable[bytes], mode: int) -> None:
-        """Raises FileExistsError rather than overwrite."""
+    def create(self, path: str, chunks: Iterable[bytes], mode: int, *, overwrite: bool = False) -> None:
+        """Raises FileExistsError, unless told to overwrite."""
 
     @abstractmethod
     def make_folder(self, path: str, mode: int) -> None:
@@ -126,8 +131,9 @@ class LocalFiles(FileSystem):
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
 
-    def create(self, path: str, chunks: Iterable[bytes], mode: int) -> None:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+    def create(self, path: str, chunks: Iterable[bytes], mode: int, *, overwrite: bool = False) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if overwrite else os.O_EXCL)
+        with open(os.open(path, flags, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
             file.writelines(chunks)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -42,20 +43,9 @@ _TRANSFER_SECONDS = 900
 # After a long job, the client's ticket may have run out.
 _IDLE_SECONDS = 600
 _READ_AHEAD_BYTES = 2**20
-_OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "obs", "oss", "cos", "cosn", "wasb", "wasbs", "abfs", "abfss"}
-_KNOWN_SCHEMES = {
-    *_OBJECT_STORES,
-    "hdfs",
-    "viewfs",
-    "webhdfs",
-    "swebhdfs",
-    "ofs",
-    "o3fs",
-    "alluxio",
-    "maprfs",
-    "jfs",
-    "adl",
-}
+_WHOLE_WRITERS = ("s3", "s3a", "s3n", "gs", "oss")
+_OBJECT_STORES = (*_WHOLE_WRITERS, "obs", "cos", "cosn", "wasb", "wasbs", "abfs", "abfss")
+_OTHER_SCHEMES = ("hdfs", "viewfs", "webhdfs", "swebhdfs", "ofs", "o3fs", "alluxio", "maprfs", "jfs", "adl")
 _ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError, RefusalError)
 
 T = TypeVar("T")
@@ -96,6 +86,10 @@ class RemoteFiles(FileSystem):
     def has_modes(self) -> bool:
         return self._scheme not in _OBJECT_STORES and bool(self._call("has_modes"))
 
+    @property
+    def writes_whole(self) -> bool:
+        return self._scheme in _WHOLE_WRITERS
+
     def location(self, path: str) -> str:
         return self._url + quote(path)
 
@@ -116,9 +110,33 @@ class RemoteFiles(FileSystem):
     def open(self, path: str) -> BinaryIO:
         return cast(BinaryIO, io.BufferedReader(_Reader(self, path), _READ_AHEAD_BYTES))
 
-    def create(self, path: str, chunks: Iterable[bytes], mode: int) -> None:
+    def create(self, path: str, chunks: Iterable[bytes], mode: int, *, overwrite: bool = False) -> None:
         """Starts again after an outage, unless `chunks` is an iterator that has been partly used."""
-        self._create(path, chunks, mode, overwrite=False)
+        was_tried = is_ours = has_data = False
+        transfer_seconds = self._wait_seconds if self.has_modes else _TRANSFER_SECONDS
+
+        def create(seconds: float) -> None:
+            nonlocal was_tried, is_ours, has_data
+            if has_data and iter(chunks) is chunks:
+                raise UnavailableError(f"the upload of {self.location(path)} was cut short. Try again")
+            # An empty file may be that of a try whose answer was lost.
+            if (is_ours and not self.writes_whole) or (
+                was_tried and (status := self.status(path)) and not status.size
+            ):
+                self.delete(path)
+            was_tried = True
+            with closing(self.open_session()) as session:
+                session.call(seconds, "create", path, mode, overwrite, not self.has_modes)
+                is_ours, source = True, iter(chunks)
+                while (chunk := _next_chunk(source)) is not None:
+                    has_data = True
+                    session.call(transfer_seconds, "write", chunk)
+                session.call(transfer_seconds, "finish")
+
+        try:
+            self.persist(create)
+        except _SourceError as error:
+            raise error.args[0] from None
 
     def make_folder(self, path: str, mode: int) -> None:
         self._call("make_folder", path, mode)
@@ -146,28 +164,14 @@ class RemoteFiles(FileSystem):
         if self.has_modes:
             self._call("touch", path, int(when * 1000))
         elif (status := Status(*self._call("status", path))).size == 0 and not status.is_folder:
-            self._create(path, [], status.mode, overwrite=True)
+            self.create(path, [], status.mode, overwrite=True)
 
     def close(self) -> None:
         self._closings += 1
         self._stop()
 
     def open_session(self) -> Session:
-        with self._starting:
-            if self._process and time.monotonic() - self._process.last_used > _IDLE_SECONDS:
-                self._stop()
-            if not (process := self._process):
-                client = self._clients[0]
-                process = ClientProcess(client, client_choice.client_environment(self._hadoop))
-                settings = client_choice.client_settings(client, self._url, self._hadoop, self._turn)
-                try:
-                    with closing(process.open_session()) as session:
-                        session.call(self._wait_seconds, "start", *settings)
-                except BaseException:
-                    process.close()
-                    raise
-                self._process = process
-            return process.open_session()
+        return self._start().open_session()
 
     def persist(self, attempt: Callable[[float], T]) -> T:
         """Repeats `attempt`, which is told how long a call may take, until it gets a real answer."""
@@ -176,7 +180,7 @@ class RemoteFiles(FileSystem):
         while True:
             turn, client, started = self._turn, self._clients[0], time.monotonic()
             try:
-                self.open_session().close()  # a JVM's start is not the NameNode's silence
+                self._start()  # a JVM's start is not the NameNode's silence
                 left = max(deadline - time.monotonic(), RETRY_SECONDS)
                 return attempt(min(limit, left) if self._has_spare else left)
             except (*_ANSWERS, UnavailableError):
@@ -194,6 +198,10 @@ class RemoteFiles(FileSystem):
                 cause = cause if cause and isinstance(error, SilenceError) else error
             except OSError as error:
                 if client == self._clients[-1]:
+                    if re.search("UnknownHost|failed to lookup address", str(error)):
+                        raise OSError(
+                            f"{error}. Correct the host, or hadoop_conf_dir if it is a name service"
+                        ) from None
                     raise
                 log.info("Changing to Hadoop's own client for %s, after: %s", self._url, error)
                 self._clients = self._clients[-1:]
@@ -213,30 +221,22 @@ class RemoteFiles(FileSystem):
 
         return self.persist(call)
 
-    def _create(self, path: str, chunks: Iterable[bytes], mode: int, overwrite: bool) -> None:
-        was_tried = is_ours = has_data = False
-        transfer_seconds = self._wait_seconds if self.has_modes else _TRANSFER_SECONDS
-
-        def create(seconds: float) -> None:
-            nonlocal was_tried, is_ours, has_data
-            if has_data and iter(chunks) is chunks:
-                raise UnavailableError(f"the upload of {self.location(path)} was cut short. Try again")
-            # An empty file may be that of a try whose answer was lost.
-            if is_ours or (was_tried and (status := self.status(path)) and not status.size):
-                self.delete(path)
-            was_tried = True
-            with closing(self.open_session()) as session:
-                session.call(seconds, "create", path, mode, overwrite, not self.has_modes)
-                is_ours, source = True, iter(chunks)
-                while (chunk := _next_chunk(source)) is not None:
-                    has_data = True
-                    session.call(transfer_seconds, "write", chunk)
-                session.call(transfer_seconds, "finish")
-
-        try:
-            self.persist(create)
-        except _SourceError as error:
-            raise error.args[0] from None
+    def _start(self) -> ClientProcess:
+        with self._starting:
+            if self._process and time.monotonic() - self._process.last_used > _IDLE_SECONDS:
+                self._stop()
+            if not (process := self._process):
+                client = self._clients[0]
+                process = ClientProcess(client, client_choice.client_environment(self._hadoop))
+                settings = client_choice.client_settings(client, self._url, self._hadoop, self._turn)
+                try:
+                    with closing(process.open_session()) as session:
+                        session.call(self._wait_seconds, "start", *settings)
+                except BaseException:
+                    process.close()
+                    raise
+                self._process = process
+            return process
 
     def _stop(self) -> None:
         process, self._process = self._process, None
@@ -244,7 +244,7 @@ class RemoteFiles(FileSystem):
             process.close()
 
     def _no_client(self, reason: str) -> OSError:
-        if self._scheme in _KNOWN_SCHEMES or f"fs.{self._scheme}.impl" in self._hadoop.conf:
+        if self._scheme in _OBJECT_STORES + _OTHER_SCHEMES or f"fs.{self._scheme}.impl" in self._hadoop.conf:
             return NoClientError(f"we have no client for {self._scheme}:// ({reason})")
         return OSError(
             f"{self._scheme}:// is no file system that Hadoop knows here. Correct the scheme, such as to "

@@ -125,6 +125,11 @@ class Store:
 
     def _write(self, target: str, chunks: Iterable[bytes], *, overwrite: bool) -> bool:
         """False if another task's file got there first."""
+        if self.files.writes_whole:
+            with suppress(FileExistsError):
+                self.files.create(target, chunks, self._file_mode, overwrite=overwrite)
+                return True
+            return False
         partial = f"{self.subfolder('partial')}/{uuid.uuid4().hex}"
         try:
             self.files.create(partial, chunks, self._file_mode)

@@ -64,25 +64,29 @@ def remove_entries(store: Store, entries: Sequence[StoredArchive]) -> list[Store
     """Returns those that were removed: all that nobody has used since they were listed.
 
     A task marks an entry and then looks for it; we hide it and then look for marks. One sees the other.
+    Where hiding would be a copy, the marks are only read once more.
     """
     files, partial = store.files, store.subfolder("partial")
-    hidden: dict[StoredArchive, str] = {}
+    doomed: dict[StoredArchive, str] = {}
     removed = []
     with store.lock("prune", "pruning the store"):
         try:
             for entry in entries:
-                hidden[entry] = f"{partial}/{uuid.uuid4().hex}"
+                if files.writes_whole:
+                    doomed[entry] = store.path(entry.name)
+                    continue
+                doomed[entry] = f"{partial}/{uuid.uuid4().hex}"
                 try:
-                    files.rename(store.path(entry.name), hidden[entry])
+                    files.rename(store.path(entry.name), doomed[entry])
                 except FileNotFoundError:
-                    del hidden[entry]
+                    del doomed[entry]
             markers = _markers(store)
-            for entry in list(hidden):
+            for entry in list(doomed):
                 if all(modified <= entry.last_used for modified in markers[entry.name].values()):
-                    files.delete(hidden.pop(entry))
+                    files.delete(doomed.pop(entry))
                     removed.append(entry)
         finally:
-            for entry, aside in hidden.items():
+            for entry, aside in () if files.writes_whole else doomed.items():
                 with suppress(FileExistsError, FileNotFoundError):
                     files.rename(aside, store.path(entry.name))
                 files.delete(aside)

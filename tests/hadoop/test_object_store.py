@@ -87,6 +87,19 @@ def test_tasks_that_start_together_upload_once(store):
     assert uploads == [1] and store.files.children(store.path("locks")) == []
 
 
+def test_an_upload_that_fails_leaves_no_entry(store):
+    def chunks():
+        yield b"half"
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        store.publish(NAME, chunks, "it")
+    assert not store.claim(NAME)
+    for text in ("first", "second"):
+        store.write_note("key", text)
+        assert store.read_note("key") == text
+
+
 def test_a_holders_heartbeat_is_seen(store, monkeypatch):
     for name, seconds in (("HEARTBEAT", 0.2), ("ABANDONED", 3), ("MAX_WAIT", 5)):
         monkeypatch.setattr(locks, f"{name}_SECONDS", seconds)

@@ -19,7 +19,7 @@ def serve(start: Callable[..., Callable[[], Any]], describe: Callable[[Exception
 
     def answer(channel: Connection) -> None:
         session = None
-        with channel, suppress(EOFError, ConnectionError):
+        with channel, suppress(EOFError, OSError):
             while True:
                 name, values = channel.recv()
                 try:
