@@ -6,8 +6,10 @@ import argparse
 import json
 import logging
 import sys
+import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,12 +18,14 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
-from airflow_pyspark_hetero.envs.build import Progress, Report, read_request
+from airflow_pyspark_hetero.envs.build import Progress, Report, Request, read_request
+from airflow_pyspark_hetero.envs.build.agreement import GlibcError
+from airflow_pyspark_hetero.envs.build.report import MANIFEST
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
 from airflow_pyspark_hetero.envs.resolve import build_or_reuse
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
-from airflow_pyspark_hetero.store.entries import Store
+from airflow_pyspark_hetero.store.entries import Store, explained
 
 _LARGEST_SHOWN = 8
 
@@ -35,11 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         required=True,
-        help="a requirements.txt or environment.yml",
+        help="a requirements.txt, environment.yml, pyproject.toml, lock file or project folder",
     )
     add("--python", metavar="VERSION", help="such as 3.11 (default: the file's, or the one running now)")
     add("--spark-version", metavar="VERSION", help="the cluster's, for a Python and libraries that suit it")
-    add("--glibc", metavar="VERSION", help=f"the oldest among the nodes (default: {DEFAULT_GLIBC})")
+    add(
+        "--glibc",
+        metavar="VERSION",
+        help=f"the oldest among the nodes (default: {DEFAULT_GLIBC}, or the lowest that has the packages)",
+    )
     add("--arch", action="append", help=f"may be repeated (default: {' and '.join(DEFAULT_ARCHITECTURES)})")
     add(
         "-o",
@@ -61,24 +69,58 @@ def run(options: argparse.Namespace) -> int:
         options.glibc,
         options.arch or DEFAULT_ARCHITECTURES,
         spark_version=options.spark_version,
+        raise_glibc=True,
     )
     store = Store.at(options.output, HadoopSettings.from_environment())
     with _progress_bars() as progress:
-        location, report = build_or_reuse(
-            request, store, refresh=options.refresh, progress=progress, keep=True
-        )
+        request, location, report = _build_for_lowest_glibc(request, store, options.refresh, progress)
     if report is None:
         print(
             "The inputs are unchanged, so the archive is reused. --refresh resolves again.", file=sys.stderr
         )
     else:
         _show_sizes(report)
+    glibc = (
+        report.glibc
+        if report
+        else _stored_glibc(store, location)
+        if request.may_raise_glibc
+        else request.glibc
+    )
+    if glibc != request.glibc:
+        print(f"Every node needs glibc {glibc} or later. `ldd --version` prints a node's.", file=sys.stderr)
     if options.json:
         result = {"envs": dict.fromkeys(request.architectures, location), "reused": report is None}
-        print(json.dumps(result | {"key": request.key}, indent=2))
+        print(json.dumps(result | {"key": request.key, "glibc": glibc}, indent=2))
     else:
         print(location)
     return 0
+
+
+def _build_for_lowest_glibc(
+    request: Request, store: Store, refresh: bool, progress: Progress | None
+) -> tuple[Request, str, Report | None]:
+    """An archive that the default glibc suits is kept under that request's key, where tasks find it too."""
+    if request.may_raise_glibc:
+        with explained(store.location()):
+            was_raised = store.read_note(f"built-{request.key}")
+        if not was_raised:
+            plain = replace(request, may_raise_glibc=False)
+            with suppress(GlibcError):
+                return plain, *build_or_reuse(plain, store, refresh=refresh, progress=progress, keep=True)
+    return request, *build_or_reuse(request, store, refresh=refresh, progress=progress, keep=True)
+
+
+def _stored_glibc(store: Store, location: str) -> str:
+    path = store.path(location.rpartition("/")[2])
+    with (
+        explained(location),
+        store.files.open(path) as file,
+        tarfile.open(fileobj=file, mode="r|gz") as archive,
+    ):
+        manifest = archive.extractfile(next(member for member in archive if member.name == MANIFEST))
+        assert manifest
+        return str(json.load(manifest)["glibc"])
 
 
 @contextmanager

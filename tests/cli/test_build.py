@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from airflow_pyspark_hetero.cache import CACHE_VARIABLE
+from airflow_pyspark_hetero.envs.build import read_request
 from tests.envs.build.packages import make_wheel, serve_index
 
 COMMAND = [Path(sys.executable).with_name("pyspark-hetero"), "build", "-r", "requirements.txt"]
@@ -64,6 +65,7 @@ def test_build_reuse_and_refresh(tmp_path):
         location = built["envs"]["x86_64"]
         assert built["envs"] == {"x86_64": location, "aarch64": location} and not built["reused"]
         assert Path(location.removeprefix("file://")).is_relative_to(tmp_path / "environments")
+        assert built["key"] == read_request(Path("requirements.txt"), "3.11").key
         assert "Built Python 3.11" in first.stderr
         assert "\x1b" not in first.stderr and "hunter2" not in first.stderr
 
@@ -75,3 +77,18 @@ def test_build_reuse_and_refresh(tmp_path):
         printed, shown = run_on_terminal("--python", "3.11", "--refresh")
         assert printed.endswith(".tar.gz\n") and printed != f"{location}\n"
         assert "Compiling and compressing" in shown and "Largest packages" in shown and "\x1b[" in shown
+
+
+@pytest.mark.packages
+def test_the_glibc_is_raised_as_far_as_needed_and_tasks_never_get_that_archive(tmp_path):
+    make_wheel(tmp_path, "fast", "1", "py3-none-manylinux_2_26_x86_64")
+    with serve_index(tmp_path) as index:
+        Path("requirements.txt").write_text(f"-i {index.url}/simple\nfast")
+        for reused in (False, True):
+            index.requests.clear()
+            result = run("--python", "3.11", "--arch", "x86_64", "--json")
+            assert "Every node needs glibc 2.26" in result.stderr
+            built = json.loads(result.stdout)
+            assert (built["glibc"], built["reused"], not index.requests) == ("2.26", reused, reused)
+        given = run("--python", "3.11", "--arch", "x86_64", "--glibc", "2.17")
+        assert given.returncode == 1 and "--glibc 2.26" in given.stderr

@@ -11,14 +11,17 @@ Solution = TypeVar("Solution")
 Versions = Mapping[str, Mapping[str, Any]]
 """Architecture, then package name, to a version that can be ordered."""
 
-REMEDIES = (
-    "Choose another version of the package, set a higher `glibc` if every node has it, "
-    "or build for fewer architectures."
-)
-
 
 class UnsolvableError(BuildError):
     """No versions fit, as opposed to an index that cannot be reached."""
+
+
+class GlibcError(UnsolvableError):
+    """No glibc was given, and only a newer one than the default has the packages."""
+
+    def __init__(self, message: str, glibc: str = "") -> None:
+        super().__init__(message)
+        self.glibc = glibc
 
 
 def align_versions(
@@ -54,7 +57,10 @@ def disagreement_error(names: list[str], versions: Versions) -> BuildError:
         )
         for name in names
     )
-    return BuildError(f"No one version fits every architecture: {'; '.join(found)}. {REMEDIES}")
+    return BuildError(
+        f"No one version fits every architecture: {'; '.join(found)}. Build for one of them, or give each "
+        "its own version of a pip package with a marker, such as `; platform_machine == 'aarch64'`."
+    )
 
 
 def _lowest_of_differing(versions: Versions) -> dict[str, Any]:

@@ -1,45 +1,35 @@
-"""The interpreter and other conda packages: solved together, installed without running any of them."""
+"""Chooses the interpreter and other conda packages, at the same versions for every architecture."""
 
 from __future__ import annotations
 
-import asyncio
-import hashlib
 import logging
 import os
-import tempfile
-from collections.abc import Coroutine, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import rattler
-from rattler import exceptions
 
+from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.build.agreement import (
-    REMEDIES,
     UnsolvableError,
     Versions,
     align_versions,
     disagreement_error,
 )
-from airflow_pyspark_hetero.envs.build.environment_file import CondaSpec, channel_alias
-from airflow_pyspark_hetero.envs.build.relocation import PLACEHOLDER_PREFIX
-from airflow_pyspark_hetero.envs.build.request import BUILDER_FORMAT, CONDA_PLATFORMS, Request
-from airflow_pyspark_hetero.envs.build.spark_support import Bounds, solve_within_bounds
+from airflow_pyspark_hetero.envs.build.blockers import Line, Target, explain, solves
+from airflow_pyspark_hetero.envs.build.channels import Channels, Records, Solution
+from airflow_pyspark_hetero.envs.build.conda_export import add_what_fits, is_export, split_export
+from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, Request
+from airflow_pyspark_hetero.envs.build.spark_support import Bounds, describe_bounds, solve_within_bounds
 from airflow_pyspark_hetero.envs.build.workspace import Workspace
 from airflow_pyspark_hetero.errors import BuildError
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-Records = list[rattler.RepoDataRecord]
-Solution = dict[str, Records]
-_RATTLER_ERRORS = tuple(
-    error for error in vars(exceptions).values() if isinstance(error, type) and issubclass(error, Exception)
-)
-_MIRROR_ADVICE = "Check the network, the channels' names and the mirror settings."
-_POST_LINK = "-post-link.sh"
+_PREFERRED_GCC = ">=13,<15"  # later ones reject more of the code that is published
 # One of SQLite's two builds pulls in Unicode tables that Python does not use: 17 MB on a download of 42.
 _WITHOUT_ICU = "icu <0a0"
 
@@ -47,30 +37,72 @@ _WITHOUT_ICU = "icu <0a0"
 class Conda:
     def __init__(self, request: Request, workspace: Workspace, refresh: bool) -> None:
         self._request = request
-        self._workspace = workspace
-        try:
-            config = rattler.Config.load_from_default_locations("pixi")
-            self._client = rattler.Client.from_config(config)
-            alias = channel_alias()
-            channel_config = rattler.ChannelConfig(alias) if alias else config.channel_config
-            self._channels = [rattler.Channel(name, channel_config) for name in request.conda.channels]
-            self._specs = [_match_spec(spec, channel_config) for spec in request.conda.specs]
-        except _RATTLER_ERRORS as error:
-            raise self._error(
-                "Cannot use the conda packages or settings", error, "Correct that entry."
-            ) from None
-        self._gateway = (
-            rattler.Gateway(default_config=rattler.SourceConfig(cache_action="no-cache"), client=self._client)
-            if refresh
-            else rattler.Gateway.from_config(config, client=self._client)
-        )
+        self._channels = Channels(request, workspace, refresh)
+        self._lines = self._channels.lines
+        self._target = Target(request.python_version, request.glibc, request.architectures)
+        self._named = {spec.name for spec in request.conda.specs}
+        self._bounds: Bounds = {}
 
     def resolve(self) -> Solution:
-        return solve_within_bounds(self._resolve, self._request.spark, self._request.pins_bounded_library)
+        if is_export(self._request.conda.specs) and not self._solves(self._lines):
+            self._fit_export()
+        try:
+            solution = solve_within_bounds(
+                self._resolve, self._request.spark, self._request.pins_bounded_library
+            )
+        except UnsolvableError as error:
+            plain = UnsolvableError(f"The conda packages cannot be resolved {error}")
+            raise explain(self, self._lines, self._target, self._request) or plain from None
+        if "pyspark" in _versions(solution[self._request.architectures[0]]):
+            log.info("pyspark is left out, since Spark brings its own.")
+        return {
+            arch: [each for each in records if each.name.normalized != "pyspark"]
+            for arch, records in solution.items()
+        }
+
+    def attempt(self, lines: Sequence[Line], target: Target) -> Mapping[str, str]:
+        # The file's own Python is set aside while another is tried.
+        specs = [line.text for line in lines if line.name != "python" or target.python == self._target.python]
+        specs.append(f"python {target.python}.*")
+        try:
+            solution = self._channels.solve(target.architectures, specs, self._bound_specs(), target.glibc)
+        except UnsolvableError as error:
+            raise UnsolvableError(f"{error}\n{describe_bounds(self._bounds, str(error))}") from None
+        return package_versions(solution[target.architectures[0]])
+
+    def is_unknown(self, line: Line, reason: str) -> bool:
+        return not self._channels.records_named(line.name)
+
+    def dependency_at_fault(self, line: Line, reason: str) -> Line | None:
+        return None  # nobody can change what a conda package needs
+
+    def alternatives(self, line: Line, target: Target) -> Iterator[Line]:
+        if version := re.search(r"==?([0-9]+\.[0-9]+)", line.text):
+            yield Line(line.name, f"{line.name} {version[1]}.*")
+        yield Line(line.name, line.name)
+
+    def _solves(self, lines: list[Line]) -> bool:
+        return solves(self, lines, self._target)
+
+    def _fit_export(self) -> None:
+        def needs_python(name: str) -> bool:
+            records = self._channels.records_named(name)
+            return bool(records) and all(_needs(record, "python") for record in records)
+
+        packages, others = split_export(self._request.conda.specs, needs_python)
+        self._named = {spec.name for spec in packages}
+        self._lines = list(map(self._channels.line_for, packages))
+        if self._solves(self._lines):
+            self._lines = add_what_fits(self._solves, self._lines, list(map(self._channels.line_for, others)))
+
+    def _bound_specs(self) -> list[str]:
+        return [f"{name} <{limit}.0a0" for name, limit in self._bounds.items()]
 
     def _resolve(self, bounds: Bounds) -> Solution:
-        wanted = [f"python {self._request.python_version}.*", *self._specs]
-        named = {"python", *(spec.name for spec in self._request.conda.specs)}
+        self._bounds = bounds
+        wanted = [f"python {self._request.python_version}.*", *(line.text for line in self._lines)]
+        named = {"python", *self._named}
+        preferred: list[str] = []
 
         def visible_to_jobs(solution: Solution) -> Versions:
             return {
@@ -81,10 +113,15 @@ class Conda:
             }
 
         def solve(limits: Sequence[str], caps: Mapping[str, Any]) -> Solution:
-            limits = [*limits, *(f"{name} <={cap}" for name, cap in caps.items())]
-            limits += [f"{name} <{limit}.0a0" for name, limit in bounds.items()]
-            return self._solve(self._request.architectures, wanted, limits)
+            capped = [f"{name} <={cap}" for name, cap in caps.items()]
+            return self._channels.solve(
+                self._request.architectures, wanted, [*limits, *capped, *preferred, *self._bound_specs()]
+            )
 
+        for wish in self._request.preferences if self._lines else []:
+            with suppress(UnsolvableError):
+                solve([wish], {})
+                preferred.append(wish)
         solution, differing = align_versions(lambda caps: solve([], caps), visible_to_jobs, solve([], {}))
         if differing:
             raise disagreement_error(differing, visible_to_jobs(solution))
@@ -113,86 +150,42 @@ class Conda:
     def resolve_interpreter(self, architecture: str, version: str) -> Records:
         """Python alone, for a building machine whose CPU is not among the targets."""
         try:
-            return self._solve([architecture], [f"python =={version}"], [])[architecture]
+            return self._channels.solve([architecture], [f"python =={version}"], [])[architecture]
         except UnsolvableError:  # bytecode is the same throughout a minor version
-            return self._solve([architecture], [f"python {self._request.python_minor}.*"], [])[architecture]
+            return self._channels.solve([architecture], [f"python {self._request.python_minor}.*"], [])[
+                architecture
+            ]
 
     def resolve_cxx_runtime(self, architecture: str, records: Records) -> Records:
         """What must be added to `records` for libstdc++. It matches their libgcc."""
         present = package_versions(records)
         limits = [f"{name} =={version}" for name, version in present.items()]
         name = "libstdcxx" if "libgcc" in present else "libstdcxx-ng"  # its name before GCC 12.4
-        found = self._solve([architecture], [name], limits)[architecture]
+        found = self._channels.solve([architecture], [name], limits)[architecture]
         return [record for record in found if record.name.normalized not in present]
 
-    def install(self, solution: Solution) -> dict[str, Path]:
-        """Each architecture's folder in the cache. Callers only read it."""
-        return asyncio.run(_gather({arch: self._install(arch, each) for arch, each in solution.items()}))
-
-    def _solve(self, architectures: Sequence[str], specs: list[Any], limits: Sequence[str]) -> Solution:
-        return asyncio.run(_gather({arch: self._solve_one(arch, specs, limits) for arch in architectures}))
-
-    async def _solve_one(self, architecture: str, specs: list[Any], limits: Sequence[str]) -> Records:
-        system = {"__glibc": self._request.glibc, "__linux": "3.10", "__unix": "0"}
+    def install_compilers(self, architecture: str, records: Records) -> Path:
+        """They run here, and make code for the glibc asked for and the libgcc in `records`."""
+        log.info("Installing the compilers for %s", architecture)
+        host, platform = host_architecture(), CONDA_PLATFORMS[architecture]
+        versions = package_versions(records)
+        runtime = versions.get("libgcc") or versions["libgcc-ng"]
+        specs = [f"gxx_impl_{platform} <={runtime}", f"sysroot_{platform} >=2.17,<={self._request.glibc}"]
+        glibc = str(os.confstr("CS_GNU_LIBC_VERSION")).split()[1]
         try:
-            return await rattler.solve(
-                self._channels,
-                specs,
-                gateway=self._gateway,
-                platforms=[rattler.Subdir(CONDA_PLATFORMS[architecture]), rattler.Subdir("noarch")],
-                virtual_packages=[
-                    rattler.GenericVirtualPackage(
-                        rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-                    )
-                    for name, version in system.items()
-                ],
-                constraints=limits,
-            )
-        except exceptions.SolverError as error:
-            problem = (
-                f"The conda packages cannot be resolved for {architecture} with glibc {self._request.glibc}"
-            )
-            raise UnsolvableError(str(self._error(problem, error, REMEDIES))) from None
-        except _RATTLER_ERRORS as error:
-            raise self._error("Cannot read the conda channels", error, _MIRROR_ADVICE) from None
-
-    async def _install(self, architecture: str, records: Records) -> Path:
-        contents = sorted((each.file_name, each.sha256 or each.md5 or each.url) for each in records)
-        key = hashlib.sha256(repr([BUILDER_FORMAT, architecture, contents]).encode()).hexdigest()[:32]
-        prefix = self._workspace.prefixes / key
-        if not prefix.exists():
-            aside = Path(tempfile.mkdtemp(dir=self._workspace.scratch))
             try:
-                await rattler.install(
-                    records,
-                    aside,
-                    platform=rattler.Subdir(CONDA_PLATFORMS[architecture]),
-                    execute_link_scripts=False,
-                    show_progress=False,
-                    client=self._client,
-                    alternative_target_prefix=PLACEHOLDER_PREFIX,
-                )
-            except _RATTLER_ERRORS as error:
-                problem = f"Cannot install the conda packages for {architecture}"
-                raise self._error(problem, error, _MIRROR_ADVICE) from None
-            try:
-                aside.rename(prefix)
-            except OSError:
-                if not prefix.exists():  # else another build got there first
-                    raise
-        os.utime(prefix)
-        scripted = {script.name[1:].removesuffix(_POST_LINK) for script in prefix.glob(f"bin/.*{_POST_LINK}")}
-        if needed := ", ".join(sorted(scripted - set(self._request.conda.skip_post_link))):
+                found = self._channels.solve([host], specs, [f"gxx_impl_{platform} {_PREFERRED_GCC}"], glibc)
+            except UnsolvableError:
+                found = self._channels.solve([host], specs, [], glibc)
+        except UnsolvableError as error:
             raise BuildError(
-                f"These conda packages finish installing in a post-link script, which cannot be run for "
-                f"the nodes: {needed}. Read the scripts in {prefix}/bin. If the job needs nothing that they "
-                f"make, add `skip_post_link: [{needed}]` to the environment file. Else take the packages "
-                "from pip, or give ready archives in `envs`."
-            )
-        return prefix
+                f"A package must be compiled for {architecture}, but the channels have no compiler {error}\n"
+                "Add it to the mirror, or provide the package's wheel through --find-links."
+            ) from None
+        return self._channels.install(found)[host]
 
-    def _error(self, problem: str, cause: Exception, remedy: str) -> BuildError:
-        return BuildError(self._request.mask(f"{problem}:\n{str(cause).strip()}\n{remedy}"))
+    def install(self, solution: Solution) -> dict[str, Path]:
+        return self._channels.install(solution)
 
 
 def package_versions(records: Records) -> dict[str, str]:
@@ -209,15 +202,3 @@ def _needs(record: rattler.RepoDataRecord, name: str) -> bool:
 
 def _users_of(name: str, solution: Solution) -> set[str]:
     return {each.name.normalized for records in solution.values() for each in records if _needs(each, name)}
-
-
-def _match_spec(spec: CondaSpec, config: rattler.ChannelConfig) -> rattler.MatchSpec:
-    channel = spec.channel and rattler.Channel(spec.channel, config).base_url
-    return rattler.MatchSpec(str(replace(spec, channel=channel)))
-
-
-async def _gather(jobs: dict[str, Coroutine[Any, Any, Result]]) -> dict[str, Result]:
-    """Lets every job end before it raises, since rattler's threads outlive a cancelled one."""
-    tasks = {name: asyncio.ensure_future(job) for name, job in jobs.items()}
-    await asyncio.gather(*tasks.values(), return_exceptions=True)
-    return {name: task.result() for name, task in tasks.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def source_digest(path: Path) -> str:
     files = list(_project_files(path))
     executable = sorted(file.relative_to(path).as_posix() for file in files if file.stat().st_mode & 0o100)
     return _listing_digest(path, files, executable)
+
+
+def describe_commit(project: Path) -> str:
+    """A project's version may come from its tags."""
+    if not (project / ".git").exists() or not shutil.which("git"):
+        return ""
+    command = ["git", "describe", "--tags", "--always", "--long"]
+    return subprocess.run(command, cwd=project, capture_output=True, text=True).stdout
 
 
 def wheel_folder_digest(links: Path) -> str:

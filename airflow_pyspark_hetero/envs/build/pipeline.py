@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
+import logging
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.build import trimming
+from airflow_pyspark_hetero.envs.build.agreement import GlibcError
 from airflow_pyspark_hetero.envs.build.archive import Packer
 from airflow_pyspark_hetero.envs.build.bytecode import add_bytecode
 from airflow_pyspark_hetero.envs.build.conda import Conda, package_versions
+from airflow_pyspark_hetero.envs.build.conda_export import is_export
 from airflow_pyspark_hetero.envs.build.elf import needed_libraries
 from airflow_pyspark_hetero.envs.build.listing import (
     Listing,
@@ -21,21 +27,35 @@ from airflow_pyspark_hetero.envs.build.listing import (
     restate_records,
 )
 from airflow_pyspark_hetero.envs.build.relocation import relocate
-from airflow_pyspark_hetero.envs.build.report import Progress, Report
+from airflow_pyspark_hetero.envs.build.report import MANIFEST, Progress, Report
 from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, Request
 from airflow_pyspark_hetero.envs.build.spark_support import warn_of_newer
-from airflow_pyspark_hetero.envs.build.uv import Uv
+from airflow_pyspark_hetero.envs.build.toolchain import Toolchain
+from airflow_pyspark_hetero.envs.build.uv import Uv, with_locked_requirements
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
 from airflow_pyspark_hetero.errors import BuildError
 
-MANIFEST = "pyspark-hetero.json"
+log = logging.getLogger(__name__)
+
 MANIFEST_FORMAT = 1
 _CXX_RUNTIME = "libstdc++.so.6"
 
 
 def run_steps(request: Request, output: Path, progress: Progress, refresh: bool) -> Report:
     started = time.monotonic()
+    request = with_locked_requirements(request)
+    while True:
+        try:
+            return _build(request, output, progress, refresh, started)
+        except GlibcError as error:
+            if not request.may_raise_glibc:
+                raise
+            log.info("Building for glibc %s, the lowest that has the packages.", error.glibc)
+            request = replace(request, glibc=error.glibc)
+
+
+def _build(request: Request, output: Path, progress: Progress, refresh: bool, started: float) -> Report:
     host, targets = host_architecture(), request.architectures
     if host not in CONDA_PLATFORMS:
         raise BuildError(f"Cannot build on {host}. Use an {' or '.join(CONDA_PLATFORMS)} Linux machine.")
@@ -52,7 +72,16 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
         prefixes = conda.install(records)
         python = prefixes[host] / "bin/python3"
         uv = Uv(request, workspace, python, python_version)
-        wheel_prefixes = _install_wheels(uv, prefixes, progress, refresh)
+        one_at_a_time = threading.Lock()
+
+        @cache
+        def install_toolchain(arch: str) -> Toolchain:
+            with one_at_a_time:
+                return Toolchain(arch, conda.install_compilers(arch, records[arch]), prefixes[arch])
+
+        wheel_prefixes = {}
+        if request.pip.requirements:
+            wheel_prefixes = _install_wheels(Wheels(uv, prefixes, install_toolchain, refresh), progress)
 
         listing: Listing = {}
         for done, arch in enumerate(targets):
@@ -77,6 +106,7 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
     return Report(
         output=output,
         python=python_version,
+        glibc=request.glibc,
         packages=packages,
         archive_bytes=output.stat().st_size,
         unpacked_bytes=totals.unpacked_bytes,
@@ -86,13 +116,8 @@ def run_steps(request: Request, output: Path, progress: Progress, refresh: bool)
     )
 
 
-def _install_wheels(
-    uv: Uv, prefixes: dict[str, Path], progress: Progress, refresh: bool
-) -> dict[str, list[Path]]:
-    if not uv.request.pip.requirements:
-        return {}
+def _install_wheels(wheels: Wheels, progress: Progress) -> dict[str, list[Path]]:
     progress("Resolving the requirements", 0, 1)
-    wheels = Wheels(uv, prefixes, refresh)
     solution = wheels.resolve()
     progress(f"Installing {len({pin.name for pins in solution.values() for pin in pins})} packages", 0, 1)
     with ThreadPoolExecutor() as pool:
@@ -111,7 +136,8 @@ def _list_environment(
 ) -> tuple[Listing, dict[str, str]]:
     """The files, ready for packing, and the wheels' versions."""
     listing, with_prefix = list_conda_prefix(conda_prefix)
-    trimming.trim_conda(listing, {spec.name for spec in request.conda.specs})
+    specs = request.conda.specs
+    trimming.trim_conda(listing, () if is_export(specs) else {spec.name for spec in specs})
     relocate(listing, with_prefix, request.conda.variables)
     versions: dict[str, str] = {}
     for prefix in wheel_prefixes:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
+MANIFEST = "pyspark-hetero.json"
+
 Progress = Callable[[str, int, int], None]
 """Called with a step's name, the work done and the work in all. Each step starts with 0 done."""
 
@@ -22,6 +24,8 @@ def log_progress(step: str, done: int, total: int) -> None:
 class Report:
     output: Path
     python: str
+    glibc: str
+    """The oldest that a node may have."""
     packages: Mapping[str, Mapping[str, str]]
     """Architecture, then package name, to version."""
     archive_bytes: int

@@ -21,6 +21,7 @@ from airflow_pyspark_hetero.envs.build.environment_file import (
 )
 from airflow_pyspark_hetero.envs.build.indexes import Indexes, read_indexes
 from airflow_pyspark_hetero.envs.build.key_text import channel_without_credentials, without_credentials
+from airflow_pyspark_hetero.envs.build.projects import Project, UvLock, is_project, read_project
 from airflow_pyspark_hetero.envs.build.requirements_file import (
     MAX_TEXT_BYTES,
     PipInput,
@@ -43,6 +44,8 @@ from airflow_pyspark_hetero.errors import SettingsError
 BUILDER_FORMAT = 1
 DEFAULT_GLIBC = "2.17"
 CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+WITH_PKG_RESOURCES = "setuptools<82"
+_LAST_PYTHON_WITH_SETUPTOOLS = 11
 _OLDEST_PYTHON = 7
 _NEWEST_GUESSED_PYTHON = 14
 _PYTHON_MINORS = range(_NEWEST_GUESSED_PYTHON, _OLDEST_PYTHON - 1, -1)
@@ -57,7 +60,17 @@ class Request:
     pip: PipInput = field(repr=False, hash=False)
     conda: CondaInput = field(repr=False)
     indexes: Indexes = field(repr=False, hash=False)
-    spark: Release = ()
+    spark_release: str = ""
+    """Such as 3.5.1, or 3.5 if no more is known."""
+    glibc_is_given: bool = True
+    may_raise_glibc: bool = False
+    python_limits: tuple[str, ...] = ()
+    """What the files ask of Python's version."""
+    uv_lock: UvLock | None = None
+
+    @property
+    def spark(self) -> Release:
+        return parse_spark_version(self.spark_release)
 
     @property
     def key(self) -> str:
@@ -80,8 +93,40 @@ class Request:
             additions.append(channel_without_credentials(f"{alias.rstrip('/')}/{names[0]}", {}))
         if self._may_be_bounded() and (bounds := bounds_for(self.spark)[0]) != EVERY_SPARKS_BOUNDS:
             additions.append(json.dumps(bounds))
+        additions += self._pyspark_for_delta
+        if self.uv_lock:
+            additions.append(self.uv_lock.digest)
+        if self.may_raise_glibc:  # such an archive must not be found by those who count on the default
+            additions.append("or a newer glibc")
         parts = [target, public, self.conda.variables, *additions]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def preferences(self) -> list[str]:
+        """Limits that hold unless the requirements contradict them."""
+        has_pkg_resources = int(self.python_version.split(".")[1]) <= _LAST_PYTHON_WITH_SETUPTOOLS
+        return [*self._pyspark_for_delta, *[WITH_PKG_RESOURCES] * has_pkg_resources]
+
+    @property
+    def _pyspark_for_delta(self) -> list[str]:
+        """Each delta-spark works with one Spark, and says which only through its need for pyspark."""
+        versions = [line.before for line in self.pip.requirements if line.name == "delta-spark"]
+        versions += [spec.version for spec in self.conda.specs if spec.name == "delta-spark"]
+        if not self.spark or all(re.fullmatch(r"[\w-]*==?[0-9]+\.[0-9]+\.[0-9]+", each) for each in versions):
+            return []
+        major, minor = self.spark
+        exact = [f"pyspark=={self.spark_release}"] * (self.spark_release.count(".") == 2)
+        return [f"pyspark>={major}.{minor},<{major}.{minor + 1}", *exact]
+
+    @property
+    def other_pythons(self) -> list[str]:
+        """Those that the Spark supports, the nearest first."""
+        ours = int(self.python_version.split(".")[1])
+        minors = [minor for minor in _PYTHON_MINORS if minor != ours and supports(self.spark, (3, minor))]
+        return [f"3.{minor}" for minor in sorted(minors, key=lambda minor: (abs(minor - ours), minor))]
+
+    def allows_python(self, version: str) -> bool:
+        return all(_allows(limit, version) for limit in self.python_limits)
 
     @property
     def pins_bounded_library(self) -> bool:
@@ -113,29 +158,51 @@ def read_request(
     architectures: Sequence[str] = DEFAULT_ARCHITECTURES,
     *,
     spark_version: str | None = None,
+    raise_glibc: bool = False,
 ) -> Request:
-    """`requirements` is a list of lines, or the path of a requirements.txt or environment.yml."""
-    reader, conda = RequirementsReader(), CondaInput()
+    """`requirements` is a list of lines, or the path of a dependency file or a project's folder.
+
+    With `raise_glibc` and no `glibc`, the build takes the lowest one that has the packages. The caller
+    must then hold the report's glibc against the nodes.
+    """
+    reader, conda, project = RequirementsReader(), CondaInput(), Project()
     if not isinstance(requirements, str | Path):
         reader.add_text(_join_lines(requirements), None)
+    elif is_project(Path(requirements)):
+        project = read_project(Path(requirements), reader)
     elif Path(requirements).suffix.lower() in (".yml", ".yaml"):
         conda = read_environment_file(Path(requirements), reader)
     else:
         reader.add_file(Path(requirements))
-    found = reader.found
-    pip = replace(
-        found, requirements=_sort_lines(found.requirements), constraints=_sort_lines(found.constraints)
-    )
-    indexes = read_indexes(pip.options) if pip.requirements else Indexes()
+    pip = _sorted(reader.found)
+    uses_pip = bool(pip.requirements or project.uv_lock)
     spark = parse_spark_version(spark_version)
-    if pip.requirements or conda.specs:
+    if uses_pip or conda.specs:
         conda = replace(
             conda, variables=tuple(sorted((variables_for(spark) | dict(conda.variables)).items()))
         )
-    python = _choose_python(python_version, conda, spark)
+    limits = [spec.version for spec in conda.specs if spec.name == "python"]
+    limits = list(filter(None, [*limits, "".join(project.requires_python.split())]))
+    python = _choose_python(python_version, limits, spark)
     _check_spark_runs_on(python, spark)
-    targets = _parse_architectures(architectures)
-    return Request(python, _parse_glibc(glibc), targets, pip, conda, indexes, spark)
+    release = re.search(r"[0-9]+\.[0-9]+(\.[0-9]+)?", str(spark_version))
+    return Request(
+        python,
+        _parse_glibc(glibc),
+        _parse_architectures(architectures),
+        pip,
+        conda,
+        read_indexes(pip.options) if uses_pip else Indexes(),
+        spark_release=release[0] if release else "",
+        glibc_is_given=bool(glibc),
+        may_raise_glibc=raise_glibc and not glibc,
+        python_limits=tuple(limits),
+        uv_lock=project.uv_lock,
+    )
+
+
+def _sorted(pip: PipInput) -> PipInput:
+    return replace(pip, requirements=_sort_lines(pip.requirements), constraints=_sort_lines(pip.constraints))
 
 
 def _join_lines(lines: Sequence[str]) -> str:
@@ -151,8 +218,7 @@ def _sort_lines(lines: Iterable[PipLine]) -> list[PipLine]:
     return sorted(set(lines), key=lambda line: without_credentials(line.identity()))
 
 
-def _choose_python(given: str | None, conda: CondaInput, spark: Release) -> str:
-    in_file = [spec.version for spec in conda.specs if spec.name == "python" and spec.version]
+def _choose_python(given: str | None, in_file: Sequence[str], spark: Release) -> str:
     if given is None or given == "":
         ours = sys.version_info.minor
         minors = [ours, *_PYTHON_MINORS]
@@ -173,7 +239,7 @@ def _choose_python(given: str | None, conda: CondaInput, spark: Release) -> str:
             return candidate
     wanted = f"Python {given}" if given else f"Python 3.{_OLDEST_PYTHON} to 3.{_NEWEST_GUESSED_PYTHON}"
     raise SettingsError(
-        f"The environment file asks for python {' and '.join(in_file)}, which rules out {wanted}. "
+        f"The file asks for python {' and '.join(in_file)}, which rules out {wanted}. "
         "Change that line or the Python version."
     )
 

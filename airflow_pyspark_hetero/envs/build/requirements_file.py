@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
@@ -41,6 +42,7 @@ _COMMENT = re.compile(r"(?:^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HASH = re.compile(r"(?<=\s)--hash(?:=|\s+)(\w+:[0-9a-fA-F]+)(?=\s|$)")
 _URL = re.compile(r"[a-z][a-z0-9+]*://|file:", re.IGNORECASE)
+_CONDA_BUILD_FOLDER = re.compile(r"/work(/|$)|/(conda-bld|croot|feedstock_root)/")
 _NAMED = re.compile(r"([\w.-]+)\s*(\[[^\]]*\])?\s*@\s*(.+)")
 
 
@@ -84,12 +86,13 @@ def read_text(path: Path) -> str:
     try:
         if not path.is_file():
             raise SettingsError(
-                f"{Masker()(str(path))} is not a file. Give the path of a requirements.txt or "
-                "environment.yml, or give packages as a list."
+                f"{Masker()(str(path))} is not a file. Give the path of a requirements.txt, "
+                "environment.yml or project, or give packages as a list."
             )
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise SettingsError(f"{path} is over {MAX_TEXT_BYTES:,} bytes. Is it a requirements file?")
-        return path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))  # UTF-8, or the UTF-16 that PowerShell writes
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
@@ -116,7 +119,9 @@ class RequirementsReader:
         self.add_text(text, path, constraints=constraints)
         self._open_files.pop()
 
-    def add_text(self, text: str, file: Path | None, *, constraints: bool = False) -> None:
+    def add_text(
+        self, text: str, file: Path | None, *, constraints: bool = False, numbered: bool = True
+    ) -> None:
         """Text from no `file` may be a form's, so it can read neither variables nor other files' lines."""
         parts: list[str] = []
         for number, physical in enumerate([*text.splitlines(), ""], start=1):
@@ -129,7 +134,7 @@ class RequirementsReader:
                 if line:
                     self._add_line(line, file, constraints)
             except (ValueError, OSError, RecursionError) as error:
-                place = f"{file}, line {first}" if file else "requirements"
+                place = f"{file}, line {first}" if file and numbered else file or "requirements"
                 message = f"{place}: cannot use {self.found.mask(line)[:200]!r}. {error}"
                 raise SettingsError(self.found.mask(message)) from None
 
@@ -165,7 +170,7 @@ class RequirementsReader:
             elif file is None:
                 raise ValueError("A list cannot include files. Give the file's path in place of the list.")
             elif included := local_path(value, folder):
-                self.add_file(included, constraints=constraints or option == "--constraint")
+                self.add_file(included, constraints=option == "--constraint")
             else:
                 raise ValueError("A file at a URL can change unseen. Save it beside this one.")
 
@@ -237,6 +242,11 @@ def _requirement_at(
         if re.search(r"\s", location):
             raise ValueError("Write a space in a URL as %20.")
         return PipLine(f"{before}{location}{after}", name=name, hashes=hashes)
+    if name and not path.exists() and _CONDA_BUILD_FOLDER.search(location):
+        raise ValueError(
+            "`pip freeze` wrote the folder where conda built this package. "
+            "Write the file with `pip list --format=freeze`, or use `conda env export`."
+        )
     if path.suffix == ".whl":
         name = name or canonicalize_name(path.name.partition("-")[0])
     return PipLine(before, path, after, source_digest(path), name, hashes)

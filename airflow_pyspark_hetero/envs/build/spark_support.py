@@ -77,14 +77,13 @@ def solve_within_bounds(solve: Callable[[Bounds], Solution], spark: Release, is_
             return solve(bounds)
         except UnsolvableError:
             continue
-    try:
-        return solve(last)
-    except UnsolvableError as error:
-        if held := [f"{name}<{limit}" for name, limit in last.items() if name in str(error)]:
-            raise UnsolvableError(
-                f"{error}\nSpark needs {' and '.join(held)}. To overrule that, give a version of your own."
-            ) from None
-        raise
+    return solve(last)
+
+
+def describe_bounds(bounds: Bounds, reason: str) -> str:
+    """Empty unless a solver's `reason` for failing quotes one of the bounds."""
+    held = [f"{name}<{limit}" for name, limit in bounds.items() if re.search(rf"{name}.*< ?{limit}", reason)]
+    return f"Spark needs {' and '.join(held)}. To overrule that, give a version of your own." if held else ""
 
 
 def warn_of_newer(packages: Mapping[str, str], spark: Release) -> None:

@@ -24,7 +24,7 @@ _UNUSED = {
     "icu": rf"{_BUILD_FILES}|s?bin/|lib/icu/",
     **dict.fromkeys(("bzip2", "libffi", "libnsl", "libuuid", "openssl", "readline", "zstd"), _BUILD_FILES),
 }
-_NAMES_A_CPU = re.compile(r"x86|amd64|x64|aarch64|arm64", re.IGNORECASE)
+NAMES_A_CPU = re.compile(r"x86|amd64|x64|aarch64|arm64", re.IGNORECASE)
 
 
 def trim_conda(listing: Listing, named: Collection[str]) -> None:
@@ -43,7 +43,7 @@ def drop_foreign_binaries(listing: Listing, architecture: str) -> None:
     for path, entry in list(listing.items()):
         if entry.cpu in (None, architecture):
             continue
-        if entry.owner not in served and (".cpython-" in path or not _NAMES_A_CPU.search(path)):
+        if entry.owner not in served and (".cpython-" in path or not NAMES_A_CPU.search(path)):
             raise BuildError(
                 f"{entry.owner} holds {path}, which is {entry.cpu} code, and nothing for {architecture}. "
                 f"Provide a wheel built for {architecture}, limit the package with the marker "

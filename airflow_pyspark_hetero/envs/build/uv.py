@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +18,33 @@ from uv import find_uv_bin
 
 from airflow_pyspark_hetero.envs.build.indexes import UV_SOURCE_VARIABLES
 from airflow_pyspark_hetero.envs.build.local_sources import file_digest, linked_files
-from airflow_pyspark_hetero.envs.build.request import Request
-from airflow_pyspark_hetero.envs.build.requirements_file import local_path
+from airflow_pyspark_hetero.envs.build.pins import Pin
+from airflow_pyspark_hetero.envs.build.request import WITH_PKG_RESOURCES, Request
+from airflow_pyspark_hetero.envs.build.requirements_file import RequirementsReader, local_path
+from airflow_pyspark_hetero.envs.build.stand_ins import write_pyspark_stand_ins
 from airflow_pyspark_hetero.envs.build.workspace import Workspace
 from airflow_pyspark_hetero.errors import BuildError
 
+_PROGRAM = find_uv_bin()  # here, since the search is not safe in threads
 _GLIBC_MINORS = (17, 28, *range(31, 41))  # the manylinux platforms that uv can name
 _SHOWN_ERROR_CHARACTERS = 4000
 _OPTIONS_READ_BY_UV = ("--no-index", "--no-binary", "--only-binary")
-# Without compilers, optional extensions fall back to Python, and required ones fail at once.
-_NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "RUSTC", "CARGO"), "false")
+_FIRST_UNNAMED_GLIBC = 24  # no wheel asks for one between 2.17 and this
+_TRUST_SETTINGS = ("tls-ca-store", "system-certs", "native-tls")
 _WITHHELD_VARIABLES = {
     *("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_COMPILE_BYTECODE", "UV_PYTHON"),
     *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_NO_CONFIG", *UV_SOURCE_VARIABLES),
+    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *("LIBRARY_PATH", "LD_RUN_PATH"),
 }
 
 
 class UvError(BuildError):
     """uv's own words, without credentials. Callers add what was being done."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(_shorten(output))
+        self.output = output
 
 
 class Uv:
@@ -41,11 +53,8 @@ class Uv:
         self.request = request
         self.workspace = workspace
         self.python_version = python_version
-        self._python = python
-        self._program = find_uv_bin()
-        # Index URLs go in a private file, where `ps` does not show their credentials.
-        self._settings_file = workspace.scratch / "uv.toml"
-        self._settings_file.touch(0o600)
+        self.python = python
+        self._settings: dict[str, Any] = {}
         settings = request.indexes.uv_settings
         indexes = [*self._join_folders(), *settings.get("index", [])]
         if len(indexes) > 1 and indexes[-1].get("default"):
@@ -53,7 +62,11 @@ class Uv:
             public = self._public_index()
             *firsts, last = sorted(indexes, key=lambda index: index["url"].rstrip("/") == public)
             indexes = [*({**index, "default": False} for index in firsts), {**last, "default": True}]
-        self._settings_file.write_text(tomli_w.dumps(settings | {"index": indexes}), encoding="utf-8")
+        write_pyspark_stand_ins(request, sparks := workspace.scratch / "pyspark")
+        self._settings = settings | {
+            "index": [{"url": sparks.as_uri(), "format": "flat"}, *indexes],
+            "find-links": [sparks.as_uri(), *settings.get("find-links", [])],
+        }
 
     def _join_folders(self) -> list[dict[str, Any]]:
         """One index of all --find-links folders, since each may hold one CPU's wheel of a package."""
@@ -68,63 +81,163 @@ class Uv:
 
     def _public_index(self) -> str:
         """uv's default, asked while the settings are still empty."""
-        output = self._run(["compile", "-", "--no-header", "--emit-index-url"], [], {})
+        output = self._run(["compile", "-", "--no-header", "--emit-index-url"], [])
         return output.split()[1] if output.startswith("--index-url") else ""
 
-    def platform(self, architecture: str) -> list[str]:
-        minor = max(each for each in _GLIBC_MINORS if each <= int(self.request.glibc.split(".")[1]))
-        return ["--python-platform", f"{architecture}-manylinux_2_{minor}"]
-
     def lock(
-        self, requirements: Iterable[str], constraints: Iterable[str], arguments: Sequence[str]
+        self, requirements: Iterable[str], constraints: Iterable[str], arguments: Sequence[str], python: str
     ) -> list[dict[str, Any]]:
         """The `packages` of a pylock.toml."""
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", dir=self.workspace.scratch, suffix=".txt"
-        ) as file:
-            file.write("\n".join(constraints))
-            file.flush()
-            command = ["compile", "-", "-c", file.name, "--format", "pylock.toml", "--no-header", *arguments]
-            return list(tomli.loads(self._run(command, requirements, {})).get("packages", []))
+        # Even an empty file of constraints must say something, or uv warns of it.
+        with self._private_file("\n".join(["pyspark", *constraints]), ".txt") as file:
+            command = ["compile", "-", "-c", file, "--format", "pylock.toml", "--no-header", *arguments]
+            return list(tomli.loads(self._run(command, requirements, python=python)).get("packages", []))
 
-    def install_wheels(self, pins: Sequence[str], architecture: str, prefix: Path) -> None:
-        self._install(pins, prefix, self.platform(architecture), {})
+    def install_wheels(self, pins: Sequence[Pin], architecture: str, prefix: Path) -> None:
+        arguments = [*platform_arguments(architecture, self.request.glibc), *self._hash_arguments()]
+        self._run([*_install_arguments(prefix), *arguments], map(self._with_hashes, pins))
 
-    def install_source(self, pin: str, prefix: Path) -> None:
-        # Its own cache: the user's may hold a wheel compiled for this machine, and should not get ours.
-        self._install([pin], prefix, ["--cache-dir", str(self.workspace.source_builds)], _NO_COMPILERS)
+    def install_own_wheel(self, wheel: Path, prefix: Path) -> None:
+        """One that the user did not ask for, so the file's options do not apply."""
+        command = ["pip", "install", str(wheel), *_install_arguments(prefix)[3:], "--no-index", "--no-config"]
+        _run_uv([*command, "--no-cache", "--python", str(self.python)], self.request, self.workspace.scratch)
 
-    def _install(
-        self, pins: Iterable[str], prefix: Path, arguments: list[str], extra: Mapping[str, str]
+    def install_source(
+        self,
+        pin: Pin,
+        work: Path,
+        architecture: str | None,
+        variables: Mapping[str, str],
+        limits: Sequence[str],
     ) -> None:
-        command = ["install", "-r", "-", "--no-deps", "--prefix", str(prefix), "--link-mode", "hardlink"]
-        if any(line.hashes for line in self.request.pip.requirements) or self._has_option("--require-hashes"):
-            command.append("--require-hashes")
-        self._run([*command, "--no-compile", *arguments], pins, extra)
+        """Into `work`/prefix. The `variables` reach this package's build, and not its tools'."""
+        # Its own cache: another may hold a wheel or objects compiled for this machine.
+        arguments = [*_install_arguments(work / "prefix"), "--cache-dir", str(work / "cache")]
+        arguments += [] if pin.location else [f"--no-binary={pin.name}"]
+        arguments += [] if pin.is_tree else self._hash_arguments()
+        arguments += platform_arguments(architecture, self.request.glibc) if architecture else []
+        theirs = self._settings.get("extra-build-variables", {})
+        settings = {"extra-build-variables": theirs | {pin.name: {**theirs.get(pin.name, {}), **variables}}}
+        self._run(arguments, [self._with_hashes(pin)], settings=settings, build_limits=limits)
+
+    def hashes(self, pin: Pin) -> list[str]:
+        lines = [*self.request.pip.requirements, *self.request.pip.constraints]
+        named = [
+            line for line in lines if line.name == pin.name or (pin.location and pin.location in line.text())
+        ]
+        return [digest for line in named for digest in line.hashes]
+
+    def _with_hashes(self, pin: Pin) -> str:
+        return " ".join([str(pin), *(f"--hash={digest}" for digest in self.hashes(pin))])
+
+    def _hash_arguments(self) -> list[str]:
+        has_hashes = any(line.hashes for line in self.request.pip.requirements)
+        return ["--require-hashes"] if has_hashes or self._has_option("--require-hashes") else []
 
     def _has_option(self, option: str) -> bool:
         return any(line.name == option for line in self.request.pip.options)
 
-    def _run(self, arguments: Sequence[str], lines: Iterable[str], extra: Mapping[str, str]) -> str:
-        command = [self._program, "pip", *arguments, "--python", str(self._python)]
-        command += ["--python-version", self.python_version, "--no-sources", "--color", "never"]
+    @contextmanager
+    def _private_file(self, text: str, suffix: str) -> Iterator[str]:
+        """For what holds URLs, whose credentials `ps` would show in a command."""
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=self.workspace.scratch, suffix=suffix
+        ) as file:
+            file.write(text)
+            file.flush()
+            yield file.name
+
+    def _run(
+        self,
+        arguments: Sequence[str],
+        lines: Iterable[str],
+        *,
+        python: str = "",
+        settings: Mapping[str, Any] | None = None,
+        build_limits: Sequence[str] = (),
+    ) -> str:
+        command = ["pip", *arguments, "--python", str(self.python), "--no-sources"]
+        command += ["--python-version", python or self.python_version]
         if self._has_option("--pre"):
             command += ["--prerelease", "allow"]
         options = [line.text() for line in self.request.pip.options if line.name in _OPTIONS_READ_BY_UV]
-        environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES}
-        environment |= self.request.indexes.uv_variables | {"UV_CONFIG_FILE": str(self._settings_file)}
-        result = subprocess.run(
-            command,
-            input="\n".join([*options, *lines]),
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            cwd=self.workspace.scratch,
-            env={**environment, **extra, "UV_NO_WRAP": "1"},
-        )
-        if result.returncode:
-            raise UvError(_shorten(self.request.mask(result.stderr.strip())))
-        return result.stdout
+        text = "\n".join([*options, *lines])
+
+        def run(limits: Sequence[str]) -> str:
+            with (
+                self._private_file(tomli_w.dumps({**self._settings, **(settings or {})}), ".toml") as config,
+                self._private_file("\n".join(limits), ".txt") as file,
+            ):
+                more = ["--config-file", config, *(["--build-constraints", file] if limits else [])]
+                return _run_uv([*command, *more], self.request, self.workspace.scratch, text)
+
+        try:
+            return run(build_limits)
+        except UvError as error:
+            if "No module named 'pkg_resources'" not in error.output:
+                raise
+        return run([*build_limits, WITH_PKG_RESOURCES])
+
+
+def platform_arguments(architecture: str, glibc: str, *, round_up: bool = True) -> list[str]:
+    """For a glibc that uv cannot name, the next one. The caller then weeds out wheels that need it."""
+    minor = int(glibc.split(".")[1])
+    if round_up and _FIRST_UNNAMED_GLIBC <= minor <= _GLIBC_MINORS[-1]:
+        named = min(each for each in _GLIBC_MINORS if each >= minor)
+    else:
+        named = max(each for each in _GLIBC_MINORS if each <= minor)
+    return ["--python-platform", f"{architecture}-manylinux_2_{named}"]
+
+
+def with_locked_requirements(request: Request) -> Request:
+    """What a uv.lock installs, without the development groups."""
+    if not (lock := request.uv_lock):
+        return request
+    command = ["export", "--frozen", "--no-default-groups", "--no-header", "--no-annotate", "--no-config"]
+    command += ["--format", "requirements.txt", "--offline", "--no-python-downloads"]
+    try:
+        text = _run_uv(command + ["--no-emit-project"] * (not lock.with_project), request, lock.folder)
+    except UvError as error:
+        raise BuildError(f"Cannot read {lock.folder}/uv.lock:\n{error}\nRun `uv lock` there.") from None
+    reader = RequirementsReader()
+    reader.add_text(text, lock.folder / "uv.lock", numbered=False)
+    return replace(request, pip=replace(request.pip, requirements=reader.found.requirements))
+
+
+def _install_arguments(prefix: Path) -> list[str]:
+    return [
+        "install",
+        "-r",
+        "-",
+        "--no-deps",
+        "--prefix",
+        str(prefix),
+        "--link-mode",
+        "hardlink",
+        "--no-compile",
+    ]
+
+
+def _run_uv(arguments: Sequence[str], request: Request, folder: Path, text: str = "") -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES}
+    environment |= request.indexes.uv_variables | {"UV_NO_WRAP": "1"}
+    environment.pop("UV_CONFIG_FILE", None)
+    in_variables = any(f"UV_{name.upper().replace('-', '_')}" in environment for name in _TRUST_SETTINGS)
+    if not in_variables and not request.indexes.uv_settings.keys() & _TRUST_SETTINGS:
+        environment["UV_TLS_CA_STORE"] = "system,bundled"  # as pip trusts
+    result = subprocess.run(
+        [_PROGRAM, *arguments, "--color", "never"],
+        input=text,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        cwd=folder,
+        env=environment,
+    )
+    if result.returncode:
+        chatter = r"(?m)^(warning: The requested Python version|Using (CPython|Python) ).*\n"
+        raise UvError(request.mask(re.sub(chatter, "", result.stderr).strip()))
+    return result.stdout
 
 
 def _shorten(text: str) -> str:

@@ -80,14 +80,16 @@ def listing_of(files, owner="demo"):
 
 
 @contextmanager
-def serve_index(folder, login=None):
+def serve_index(folder, login=None, tls=None):
     """Yields the server, with `url` and the `requests` seen. Pages may be cached for ten minutes."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests.append(self.path)
             kind, name = [*self.path.strip("/").split("/"), ""][:2]
-            files = sorted(path for path in folder.glob(f"{name or '*'}-*") if path.is_file())
+            files = sorted(
+                path for path in folder.glob(f"{name.replace('-', '_') or '*'}-*") if path.is_file()
+            )
             if (
                 login
                 and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}"
@@ -100,6 +102,8 @@ def serve_index(folder, login=None):
                 self.answer(200, "".join(links).encode())
             elif kind == "files" and (folder / name).is_file():
                 self.answer(200, (folder / name).read_bytes())
+            elif self.path.endswith("/repodata.json"):  # an empty conda channel
+                self.answer(200, b'{"packages": {}}')
             else:
                 self.answer(404, b"")
 
@@ -119,7 +123,11 @@ def serve_index(folder, login=None):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests = []
-        server.url = f"http://{f'{login}@' if login else ''}127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url = (
+            f"http{'s' if tls else ''}://{f'{login}@' if login else ''}127.0.0.1:{server.server_port}"
+        )
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         try:
             yield server

@@ -12,17 +12,22 @@ import pytest
 
 from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.envs.build.listing import list_wheel_prefix
-from airflow_pyspark_hetero.envs.build.uv import Uv
+from airflow_pyspark_hetero.envs.build.uv import Uv, with_locked_requirements
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
+from airflow_pyspark_hetero.errors import BuildError
+
+
+def no_toolchain(architecture):
+    raise BuildError(f"This test has no compiler for {architecture}.")
 
 
 def install_wheels(request, conda_prefix=Path("/nonexistent"), refresh=False):
     """With this Python for conda's. Gives each architecture's `versions`, and the last one's `files`."""
-    result = SimpleNamespace(versions=[])
+    request, result = with_locked_requirements(request), SimpleNamespace(versions=[])
     with open_workspace() as workspace:
         uv = Uv(request, workspace, Path(sys.executable), platform.python_version())
-        wheels = Wheels(uv, dict.fromkeys(request.architectures, conda_prefix), refresh)
+        wheels = Wheels(uv, dict.fromkeys(request.architectures, conda_prefix), no_toolchain, refresh)
         for arch, pins in wheels.resolve().items():
             listed = [list_wheel_prefix(prefix, request.mask) for prefix in wheels.install(arch, pins)]
             result.versions.append({name: version for _, each in listed for name, version in each.items()})

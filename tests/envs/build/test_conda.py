@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import tarfile
 from dataclasses import replace
 
@@ -55,7 +56,7 @@ def test_glibc_limits_the_choice(resolve):
 def test_a_c_library_may_differ_unless_it_is_named(resolve):
     x86, arm = ["python 3.11.5 ffi", "ffi 2"], ["python 3.11.5 ffi", "ffi 1"]
     assert [each["ffi"] for each in resolve(x86, arm)] == ["2", "1"]
-    with pytest.raises(BuildError, match=r"ffi resolves to 2 on x86_64 and 1 on aarch64.*higher `glibc`"):
+    with pytest.raises(BuildError, match=r"ffi resolves to 2 on x86_64 and 1 on aarch64.*Build for one"):
         resolve(x86, arm, [CondaSpec("ffi", channel="conda-forge")])
 
 
@@ -66,7 +67,7 @@ def test_a_python_package_may_not_differ_even_as_a_dependency(resolve):
 
 
 def test_a_package_missing_on_one_architecture(resolve):
-    with pytest.raises(BuildError, match=r"(?s)for aarch64.*mkl.*fewer architectures"):
+    with pytest.raises(BuildError, match=r"(?s)for aarch64.*mkl.*--arch x86_64"):
         resolve(["python 3.11.5", "mkl 1"], ["python 3.11.5"], [CondaSpec("mkl")])
 
 
@@ -108,6 +109,58 @@ def test_libraries_are_held_to_the_spark_unless_pinned(resolve):
     assert pandas(spark="3.4.4") == {"1.5"}
     assert pandas() == pandas(CondaSpec("pandas", ">=2"), spark="3.4.4") == {"2.2"}
     assert pandas(CondaSpec("pandas", "=3.0"), spark="3.4.4") == {"3.0"}
+
+
+def test_every_blocker_gets_a_remedy_that_resolves(resolve):
+    both = [
+        "python 3.11.5",
+        "python 3.10.1",
+        "pandas 2.1",
+        "old 1 python:3.10.*",
+        "old 2",
+        "new 1 __glibc:>=2.26",
+    ]
+    with pytest.raises(BuildError) as caught:
+        resolve(both, both, [CondaSpec("pandsa"), CondaSpec("old", "=1"), CondaSpec("new")])
+    assert all(each in str(caught.value) for each in ("mean pandas?", "Use old==2.", "--glibc 2.26"))
+    with pytest.raises(BuildError, match=r"--python 3\.10"):
+        resolve(both, both, [CondaSpec("old", "=1")])
+
+
+def test_the_cpus_level_is_known(resolve):
+    both = ["python 3.11.5"]
+    x86 = [*both, "fast 1 __archspec:1.*:x86_64", "fast 2 __archspec:1.*:x86_64_v3"]
+    found = resolve(x86, [*both, "fast 1 __archspec:1.*:aarch64"], [CondaSpec("fast")])
+    assert [each["fast"] for each in found] == ["1", "1"]
+
+
+def test_pyspark_is_left_out_and_delta_suits_the_spark(resolve):
+    both = ["python 3.11.5", "pyspark 3.5.1", "pyspark 4.0.0"]
+    both += ["delta-spark 3.2 pyspark:3.5.*", "delta-spark 4.0 pyspark:4.0.*"]
+    for spark, delta in {None: "4.0", "3.5": "3.2", "3.5.1": "3.2", "3.5.9": "3.2"}.items():
+        found = resolve(both, both, [CondaSpec("delta-spark")], spark=spark)
+        assert found == [{"python": "3.11.5", "delta-spark": delta}] * 2
+
+
+def test_an_export_keeps_versions_and_drops_what_belongs_to_its_cpu(resolve, task_log):
+    both = [
+        "python 3.11.5 libffi",
+        "python 3.11.9 libffi",
+        "libffi 3.5",
+        "six 1.15 python",
+        "six 1.16 python",
+    ]
+    both += ["jq 1.6", "jq 1.7"]
+    x86 = [*both, "libffi 3.4", "ld_impl_linux-64 2.38", "mkl 2023", "cpuid 1"]
+    exported = "python=3.11.5=h955ad1f_0 six=1.15=pyhd3eb1b0_1 libffi=3.4=h6a678d5_0 jq=1.6=h27cfd23_1"
+    exported += " ld_impl_linux-64=2.38=h1181459_1 mkl=2023=h213fc3f_4 cpuid=1=0 _libgcc_mutex=0.1=main"
+    specs = [CondaSpec(*re.split("(?==)", each, maxsplit=1)) for each in exported.split()]
+    assert (
+        resolve(x86, both, specs) == [{"python": "3.11.5", "six": "1.15", "libffi": "3.5", "jq": "1.6"}] * 2
+    )
+    assert [line.rpartition(": ")[2] for line in task_log] == ["libffi", "cpuid"]
+    with pytest.raises(BuildError, match=r"Use six==1\.16"):
+        resolve(x86, both, [*specs[2:], CondaSpec("six", "=1.1=py_0")])
 
 
 def test_a_malformed_version(resolve):

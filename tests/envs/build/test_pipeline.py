@@ -28,7 +28,7 @@ dependencies:
 """
 WORKS = """
 import bz2, ctypes, curses, lzma, os, platform, readline, sqlite3, ssl, sysconfig, uuid, zoneinfo
-import importlib.metadata, markupsafe._speedups, mine, pyqrcode, sympy.tests.helper
+import importlib.metadata, markupsafe._speedups, mine, pkg_resources, pyqrcode, sympy.tests.helper
 assert ssl.create_default_context().get_ca_certs()
 assert os.path.exists(sysconfig.get_config_var("INCLUDEPY") + "/Python.h")
 assert os.path.exists(zoneinfo.TZPATH[0] + "/Asia/Tokyo")
@@ -123,6 +123,13 @@ def test_python_3_7_with_a_wheel_and_a_source_release(tmp_path):
         "print(sys.version_info[:2])"
     )
     assert run_python(prefix, "x86_64", "-c", script) == "(3, 7)"
+
+
+@pytest.mark.slow
+def test_pkg_resources_is_there_as_in_a_venv(tmp_path):
+    request = read_request(["connexion==2.7.0", "nodeenv==1.3.2"], "3.9", architectures=[host_architecture()])
+    prefix = unpack(build(request, tmp_path / "a.tar.gz").output, tmp_path / "top") / host_architecture()
+    assert run_python(prefix, host_architecture(), "-c", "import connexion, nodeenv; print('ok')") == "ok"
 
 
 def test_only_a_foreign_cpu(job, tmp_path):

@@ -83,6 +83,7 @@ def test_every_import_survives_trimming(request_, top, tmp_path):
         conda = Conda(request_, workspace, False)
         records = conda.resolve()[host]
         plain = conda.install({host: records})[host].rename(tmp_path / "plain")
+    del packages["libstdcxx"]  # added for the wheels, which a plain installation leaves to the system
     pins = [f"{name}=={version}" for name, version in packages.items() - package_versions(records).items()]
     command = [find_uv_bin(), "pip", "install", "-q", "--python", plain / "bin/python3", "--compile-bytecode"]
     subprocess.run([*command, "--python-platform", f"{host}-manylinux_2_28", *pins], check=True)

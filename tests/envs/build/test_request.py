@@ -27,6 +27,9 @@ def test_every_input_is_in_the_key():
         read_request(["a @ https://one.example/a.zip?id=2"], "3.11"),
         read_request(["a"], "3.12"),
         read_request(["a"], "3.11", "2.28"),
+        read_request(["a"], "3.11", raise_glibc=True),
+        read_request(["delta-spark"], "3.11", spark_version="3.5.1"),
+        read_request(["delta-spark"], "3.11", spark_version="4.0.1"),
         read_request(["a"], "3.11", architectures=["arm64"]),
     ]
     assert len({request.key for request in requests}) == len(requests)

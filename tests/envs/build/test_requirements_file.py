@@ -53,7 +53,8 @@ def test_a_file_as_people_write_it(tmp_path):
         (b"--index-url", "needs a value"),
         (b"./missing.whl", "neither a package file"),
         (b"a==${NOT_SET_ANYWHERE}", "Set the variable NOT_SET_ANYWHERE"),
-        ("pandas".encode("utf-16"), "Save it as UTF-8"),
+        ("pandas # 数据".encode("gbk"), "Save it as UTF-8"),
+        (b"six @ file:///tmp/build/80754af9/six_1644875935023/work", "conda.*pip list --format=freeze"),
         pytest.param(b"--pre\n" * (MAX_LINES + 1), "over 5,000 lines", id="too long"),
     ],
 )
@@ -71,6 +72,19 @@ def test_a_list_reads_neither_files_nor_variables(line, tmp_path, monkeypatch):
     (tmp_path / "other.txt").write_text("b")
     with pytest.raises(SettingsError, match=r"cannot include|only in a requirements file"):
         read_request([line])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_a_file_as_powershell_saves_it(tmp_path, encoding):
+    (tmp_path / "r.txt").write_bytes("\ufeffa==1 # 数据\r\nb\r\n".encode(encoding))
+    assert read_request(tmp_path / "r.txt").key == read_request(["a==1", "b"]).key
+
+
+def test_r_inside_constraints_names_requirements_as_in_pip(tmp_path):
+    for name, text in {"r.txt": "-c limits.txt", "limits.txt": "a<2\n-r more.txt", "more.txt": "b"}.items():
+        (tmp_path / name).write_text(text)
+    pip = read_request(tmp_path / "r.txt").pip
+    assert (texts(pip.requirements), texts(pip.constraints)) == (["b"], ["a<2"])
 
 
 @pytest.mark.parametrize("password", ["p@ssword", "pa/ssword"])

@@ -37,8 +37,8 @@ def index(files):
 def install(index, tmp_path):
     """Gives the versions for x86_64 and aarch64, and leaves the last one's files in `install.files`."""
 
-    def install(*lines, glibc=None, refresh=False):
-        request = read_request([f"-i {index.url}/simple", *lines], glibc=glibc)
+    def install(*lines, glibc=None, refresh=False, spark=None):
+        request = read_request([f"-i {index.url}/simple", *lines], glibc=glibc, spark_version=spark)
         installed = install_wheels(request, tmp_path / "conda", refresh)
         install.files = installed.files
         return installed.versions
@@ -58,7 +58,7 @@ def test_drift_ends_at_the_newest_release_with_wheels_everywhere(files, install)
 def test_no_common_version(files, install):
     make_wheel(files, "fast", "2", X86)
     make_wheel(files, "fast", "1", ARM)
-    with pytest.raises(BuildError, match=r"fast resolves to 2 on x86_64 and 1 on aarch64.*higher `glibc`"):
+    with pytest.raises(BuildError, match=r"fast resolves to 2 on x86_64 and 1 on aarch64.*a marker"):
         install("fast")
 
 
@@ -80,22 +80,35 @@ def test_pure_source_beats_an_older_wheel(files, install):
 def test_native_release_with_no_wheel_for_one_target(files, install):
     make_wheel(files, "fast", "1", X86)
     make_sdist(files, "fast", "1")
-    with pytest.raises(BuildError, match=r"(?s)fast 1 has no wheel for aarch64.*fewer architectures"):
+    with pytest.raises(BuildError, match="no compiler for aarch64"):
         install("fast")
 
 
 @pytest.mark.parametrize(
-    ("step", "message"),
-    [
-        (COMPILES, "does not build as pure Python"),
-        (f"files['x.so'] = {elf_header('x86_64')}", "native file x.so"),
-    ],
-    ids=["compiles", "bundles"],
+    "step",
+    [COMPILES, COMPILES.replace("True", "False"), f"files['x.so'] = {elf_header('x86_64')}"],
+    ids=["compiles", "tries to", "bundles"],
 )
-def test_native_source(files, install, step, message):
+def test_native_source_is_never_shared_between_cpus(files, install, step):
     make_sdist(files, "fast", before_build=step)
-    with pytest.raises(BuildError, match=f"fast 1.0 has no wheel for x86_64 or aarch64.*{message}"):
+    with pytest.raises(BuildError, match="no compiler for x86_64"):
         install("fast")
+
+
+def test_a_wheel_is_preferred_to_compiling(files, install):
+    make_wheel(files, "fast", "1")
+    make_sdist(files, "fast", "2", before_build=COMPILES)
+    assert install("fast") == [{"fast": "1"}] * 2
+
+
+def test_pyspark_is_left_out_but_steers_its_users(files, index, install):
+    for version, needs in {"3.2": ">=3.5,<3.6", "3.3": ">=3.5.3,<3.6", "4.0": ">=4,<4.1"}.items():
+        make_wheel(files, "delta_spark", version, requires=[f"pyspark{needs}"])
+    make_wheel(files, "numpy")
+    assert install("delta-spark", "pyspark[ml]")[0] == {"delta-spark": "4.0", "numpy": "1.0"}
+    assert install("delta-spark", "pyspark==3.5.3.post1")[0] == {"delta-spark": "3.3"}
+    assert install("delta-spark", spark="3.5.1-vendor")[0] == {"delta-spark": "3.2"}
+    assert not [path for path in index.requests if "pyspark" in path]
 
 
 def test_a_project_is_built_from_a_copy_and_follows_edits(install, tmp_path):
