@@ -40,6 +40,8 @@ class Resolver:
         self._refresh = refresh
         self._answers: dict[str, list[dict[str, Any]] | UvError] = {}
         self.bounds: Bounds = {}
+        self.newer_wheels: set[str] = set()
+        """Packages seen to have a release whose wheels need a newer glibc."""
         options = [line.text().split()[1] for line in uv.request.pip.options if line.name == "--no-binary"]
         from_source = set(",".join(options).lower().split(","))
         self.never_built = set() if ":all:" in from_source else set(WHEELS_ONLY - from_source)
@@ -59,6 +61,7 @@ class Resolver:
             ):
                 return solution
             names.update(more)
+            self.newer_wheels.update(more)
 
     def attempt(self, lines: Sequence[Line], target: Target) -> Mapping[str, str]:
         return {pin.name: pin.version for pins in self.solve(lines, target).values() for pin in pins}

@@ -195,15 +195,18 @@ class Wheels:
         chosen = {pin.name: pin.version for pins in solution.values() for pin in pins}
         for name in sorted(self._held_back.keys() & chosen.keys()):
             log.info("%s with glibc %s; using %s.", self._held_back[name], self._request.glibc, chosen[name])
+        if chosen.keys() & {*self._resolver.never_built, *self._resolver.newer_wheels}:
+            self._log_newer(chosen)
+        if "pyspark" in chosen:
+            log.info("pyspark is left out, since Spark brings its own.")
+
+    def _log_newer(self, chosen: Mapping[str, str]) -> None:
         with suppress(BuildError):
-            newest = self._resolver.attempt(
-                [*self._lines, *self._preferred], replace(self._target, glibc=NEWEST_GLIBC)
-            )
+            target = replace(self._target, glibc=NEWEST_GLIBC)
+            newest = self._resolver.attempt([*self._lines, *self._preferred], target)
             for name in sorted(newest.keys() & chosen.keys() - self._held_back.keys() - {"pyspark"}):
                 if newest[name] != chosen[name]:
                     log.info("Using %s %s. A newer glibc would give %s.", name, chosen[name], newest[name])
-        if "pyspark" in chosen:
-            log.info("pyspark is left out, since Spark brings its own.")
 
     def _split_by_markers(self) -> set[str]:
         """Packages whose versions differ by CPU even when it does not matter which wheels exist."""

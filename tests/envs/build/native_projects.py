@@ -43,8 +43,9 @@ def with_setuptools(parent, name, head="", value="42", suffix="c", options="", b
 
 
 def in_c(parent):
-    """It asks for this machine's CPU and for x86's instructions, and counts on a signed char."""
-    options = "extra_compile_args=['-march=native', '-msse2']"
+    """It asks for this machine's CPU, x86's instructions and small pages, and counts on a signed char."""
+    options = "extra_compile_args=['-march=native', '-msse2'], "
+    options += "extra_link_args=['-Wl,-z,max-page-size=4096']"
     head = "#ifdef __AVX__\n#error tuned for the building machine\n#endif"
     return with_setuptools(parent, "in_c", head, "43 + (char)255", options=options)
 

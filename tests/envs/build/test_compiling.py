@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
+from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, host_architecture
 from airflow_pyspark_hetero.cache import CACHE_VARIABLE
 from airflow_pyspark_hetero.envs.build import build, read_request
 from airflow_pyspark_hetero.envs.inspect import examine
@@ -88,3 +88,10 @@ def test_an_optional_extension_is_not_lost_in_silence(tmp_path, task_log):
     assert answers(build_environment(tmp_path, [works, broken]), ["works"]) == ["42"] * 2
     warnings = [line for line in task_log if "without its optional extension" in line]
     assert len(warnings) == 2 and all("broken" in line and "cyrus-sasl" in line for line in warnings)
+
+
+@pytest.mark.slow
+def test_a_bundled_program_must_suit_the_glibc(tmp_path):
+    project = make_project(tmp_path / "a", "a", before_build="files['tool'] = open('/bin/ls', 'rb').read()")
+    with pytest.raises(BuildError, match=r"but tool needs glibc 2\.\d+"):
+        build(read_request([str(project)], "3.11", "2.17", [host_architecture()]), tmp_path / "a.tar.gz")

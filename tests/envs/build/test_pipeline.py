@@ -127,7 +127,10 @@ def test_python_3_7_with_a_wheel_and_a_source_release(tmp_path):
 
 @pytest.mark.slow
 def test_pkg_resources_is_there_as_in_a_venv(tmp_path):
-    request = read_request(["connexion==2.7.0", "nodeenv==1.3.2"], "3.9", architectures=[host_architecture()])
+    of_its_day = ["openapi-spec-validator==0.2.9", "flask<2", "markupsafe<2.1", "jsonschema<4"]
+    request = read_request(
+        ["connexion==2.7.0", "nodeenv==1.3.2", *of_its_day], "3.9", architectures=[host_architecture()]
+    )
     prefix = unpack(build(request, tmp_path / "a.tar.gz").output, tmp_path / "top") / host_architecture()
     assert run_python(prefix, host_architecture(), "-c", "import connexion, nodeenv; print('ok')") == "ok"
 

@@ -64,6 +64,7 @@ def test_a_locks_hashes_are_checked(project, name):
         install_wheels(read_request(project / name))
 
 
+@pytest.mark.packages
 def test_the_key_follows_the_lock_and_the_code_and_a_stale_lock_is_refused(project):
     run_uv(project, "lock")
     keys = [read_request(project).key]

@@ -46,12 +46,13 @@ def install(index, tmp_path):
     return install
 
 
-def test_drift_ends_at_the_newest_release_with_wheels_everywhere(files, install):
+def test_drift_ends_at_the_newest_release_with_wheels_everywhere(files, install, task_log):
     for version, tags in {"1": [X86, ARM], "2": [ARM], "3": [X86, NEW_ARM]}.items():
         for tag in tags:
             make_wheel(files, "fast", version, tag)
     make_sdist(files, "fast", "3")
     assert install("fast") == [{"fast": "1"}] * 2
+    assert task_log == ["Using fast 1. A newer glibc would give 3."]
     assert install("fast", glibc="2.30") == [{"fast": "3"}] * 2
 
 
@@ -101,6 +102,7 @@ def test_a_wheel_is_preferred_to_compiling(files, install):
     assert install("fast") == [{"fast": "1"}] * 2
 
 
+@pytest.mark.packages
 def test_pyspark_is_left_out_but_steers_its_users(files, index, install):
     for version, needs in {"3.2": ">=3.5,<3.6", "3.3": ">=3.5.3,<3.6", "4.0": ">=4,<4.1"}.items():
         make_wheel(files, "delta_spark", version, requires=[f"pyspark{needs}"])
