@@ -46,9 +46,8 @@ class HeteroPySparkDecoratedOperator(DecoratedOperator, HeteroPySparkSubmitOpera
 
     def _secrets_in(self, field: str, value: Any) -> set[str]:
         if field == "op_args":  # only their parameters' names tell
-            return secrets_in(
-                [value, dict(zip(inspect.signature(self.python_callable).parameters, value, strict=False))]
-            )
+            parameters = inspect.signature(self.python_callable).parameters
+            return secrets_in(value) | secrets_in(dict(zip(parameters, value, strict=False)))
         return secrets_in(value)
 
     def _result(self, submission: jobs.Submission) -> Any:

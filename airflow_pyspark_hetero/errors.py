@@ -37,5 +37,9 @@ class JobError(HeteroPySparkError):
     """The Spark application did not succeed."""
 
 
+class ForgottenError(JobError):
+    """YARN no longer knows the application, so it may have succeeded."""
+
+
 class SandboxError(HeteroPySparkError):
     """The local cluster cannot be started or found."""

@@ -153,7 +153,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
         if next_method == "__fail__":  # the deferral timed out, or its trigger crashed
-            self._new_submission(context).stop()
+            self._new_submission(context).abandon()
             _note_application(context, {})
         return super().resume_execution(next_method, next_kwargs, context)
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 MASK = "***"
 # Shorter values, such as "true" or "3600", would blank out ordinary text. They are masked beside their name.
 _SHORTEST_SECRET = 6
+MOST_ITEMS, MOST_SECRETS = 20_000, 200
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|passphrase|token(?!iz)|credential|authorization|signature"
     r"|(api|access|account|private|encryption|auth|sas|license|master|signing) ?key"
-    r"|\b(pwd|pass|pat|sig|auth|creds?)$"
+    r"|\b(pwd|pass|pat|sig|auth|creds?)$| (pwd|pass) "
 )
 # `token_column` and `credentials.provider` only speak of a secret.
 _ABOUT_A_SECRET = re.compile(
@@ -50,12 +51,12 @@ _NAME_AND_VALUE = re.compile(
 def is_secret(name: str, value: str) -> bool:
     """Whether a value is a secret, going by its name."""
     words = " ".join(_WORD.findall(name)).lower()
-    if _ABOUT_A_SECRET.search(words):
+    if _ABOUT_A_SECRET.search(words) or name == "PWD":
         return False
     if _SECRET_NAME.search(words):
         return True
     # Any other key may be a column, as in `--lookup-key country`, or a credential, as in STRIPE_KEY.
-    is_key = words.endswith((" key", " key id")) and not _KEY_OF_DATA.search(words)
+    is_key = (words.endswith((" key", " key id")) or name.endswith("-key")) and not _KEY_OF_DATA.search(words)
     return is_key and not _PLAIN_WORDS.fullmatch(value)
 
 
@@ -64,21 +65,40 @@ def holds_secret(name: str, value: str) -> bool:
     return is_secret(name, value) or bool(secrets_in(value))
 
 
-def secrets_in(value: Any, name: str = "") -> set[str]:
+def secrets_in(value: Any) -> set[str]:
     """The secrets in text, a command's words, or nested lists and dicts."""
-    found: set[str] = set()
-    if isinstance(value, Mapping):
-        for key, entry in value.items():
-            found |= secrets_in(entry, name if is_secret(name, "") else str(key))
-    elif isinstance(value, list | tuple | set):
-        for previous, word in pairwise(["", *value]):
-            found |= secrets_in(word, previous if _is_flag(previous) and not _is_flag(word) else name)
-            if isinstance(word, str) and (assignment := re.fullmatch(r"([\w.-]+)=(.+)", word, re.DOTALL)):
-                found |= secrets_in(assignment[2], assignment[1])
-    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+    return set(_find_secrets(value, "")) - {""}
+
+
+def _find_secrets(value: Any, name: str, is_record: bool = False) -> Iterator[str]:
+    """In a record, which is a dict within a list, a column such as customer_key is only data."""
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
         text = str(value)
-        found = {text} if name and is_secret(name, text) else {text[a:b] for a, b in _spans(text)}
-    return found - {""}
+        if name and is_secret(name, "data" if is_record else text):
+            yield text
+        else:
+            if (assignment := re.fullmatch(r"([\w.-]+)=(.+)", text, re.DOTALL)) and is_secret(
+                *assignment.groups()
+            ):
+                yield assignment[2]
+            yield from (text[start:end] for start, end in _spans(text))
+        return
+    if isinstance(value, Mapping):
+        inherited = name if name and is_secret(name, "data") else None
+        named = ((inherited or str(key), entry) for key, entry in value.items())
+    elif isinstance(value, list | tuple | set):
+        named = ((flag if _takes(flag, word) else name, word) for flag, word in pairwise(chain([""], value)))
+    else:
+        return
+    # Past these, a collection is data and not settings, and masking all of it would take minutes.
+    is_list = not isinstance(value, Mapping)
+    found = (
+        _find_secrets(entry, key, is_record or (is_list and isinstance(entry, Mapping)))
+        for key, entry in named
+    )
+    yield from islice(
+        chain.from_iterable(islice(found, MOST_ITEMS)), MOST_SECRETS if name or is_list else None
+    )
 
 
 class Masker:
@@ -102,7 +122,7 @@ class Masker:
         masked = []
         for previous, word in pairwise(["", *command]):
             name, equals, value = word.partition("=")
-            follows_flag = _is_flag(previous) and not _is_flag(word)
+            follows_flag = _takes(previous, word)
             if follows_flag and (is_secret(previous, word) or self.output(f"{previous} x").endswith(MASK)):
                 masked.append(MASK)
             elif equals and is_secret(name, value):
@@ -117,8 +137,10 @@ class Masker:
                 yield from (match.span() for match in re.finditer(re.escape(secret), text))
 
 
-def _is_flag(word: Any) -> bool:
-    return isinstance(word, str) and bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", word))
+def _takes(flag: Any, word: Any) -> bool:
+    """Whether `word` is this flag's value. A token may start with one dash."""
+    is_flag = isinstance(flag, str) and bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", flag))
+    return is_flag and not (isinstance(word, str) and re.fullmatch(r"--[a-z][a-z.-]*(=.*)?", word))
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:

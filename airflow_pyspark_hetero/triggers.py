@@ -48,7 +48,8 @@ class YarnApplicationTrigger(BaseTrigger):
             if not compat.triggers_are_told_of_kills():
                 await _in_thread(self._kill_if_taken_away, _KILLERS)
             raise
-        yield TriggerEvent({"application_id": self.application_id, **ending})
+        # A worker that is not yet upgraded needs the key tracking_url.
+        yield TriggerEvent({"application_id": self.application_id, "tracking_url": None, **ending})
 
     async def on_kill(self) -> None:
         await _in_thread(self._kill, _KILLERS)

@@ -68,11 +68,31 @@ def test_a_secret_among_arguments_is_found(arguments):
 
 
 @pytest.mark.parametrize(
+    "flag, value",
+    [
+        ("--password", "-Hunter22"),
+        ("--api-token", "--Xk29fjq"),
+        ("--key", "9f8e7d6c"),
+        ("--db.pwd.prod", "hunter22"),
+    ],
+)
+def test_a_value_after_its_flag(flag, value):
+    assert secrets_in([flag, value]) == {value} and Masker().words([flag, value]) == [flag, "***"]
+
+
+def test_a_table_of_data_gives_a_bounded_number_of_secrets_and_hides_no_other():
+    rows = [{"token": f"word{number}"} for number in range(100_000)]
+    found = secrets_in({"rows": rows, "password": "hunter22"})
+    assert len(found) <= 1000 and "hunter22" in found
+
+
+@pytest.mark.parametrize(
     "arguments",
     [
         ["--partition-key", "country"],
         ["--sort-key=day2027"],
         ["--lookup-key", "customer_id,region"],
+        [{"customer_key": "C0000001"}],
         ["--token-column", "sentence"],
         ["--max-tokens", "100000"],
         ["--use-token", "--country", "germany"],

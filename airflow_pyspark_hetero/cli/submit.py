@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import hashlib
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from airflow_pyspark_hetero.cli.connections import connection_named
 from airflow_pyspark_hetero.cli.submit_options import add_arguments, attach_values, read_spec
@@ -16,10 +19,11 @@ from airflow_pyspark_hetero.digests import digest_of_files, digest_of_text
 from airflow_pyspark_hetero.errors import JobError
 from airflow_pyspark_hetero.hadoop.files import local_path
 from airflow_pyspark_hetero.jobs.dry_run import describe_command
+from airflow_pyspark_hetero.jobs.job_files import list_files
 from airflow_pyspark_hetero.jobs.submission import Submission
 from airflow_pyspark_hetero.plan.tags import Identity
-from airflow_pyspark_hetero.secrets import Masker
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
+from airflow_pyspark_hetero.settings.job import resolve_job
 from airflow_pyspark_hetero.settings.spec import JobSpec
 
 __all__ = ["add_arguments", "attach_values", "run"]
@@ -50,12 +54,21 @@ def run(options: argparse.Namespace) -> int:
 def _identity(name: str, spec: JobSpec, config: ClusterConfig) -> Identity:
     """Only the same job is adopted. Another under the same name replaces it."""
     task = digest_of_text(name, config.hadoop.principal or config.hadoop.simple_user, spec.proxy_user)
-    named = [spec.application, spec.requirements, *spec.files, *spec.py_files, *(spec.envs or {}).values()]
-    paths = [path for each in named if isinstance(each, str) and (path := local_path(each.partition("#")[0]))]
-    contents = [digest_of_files([path]) for path in paths if path.is_file()]
-    # Tags are public, and a weak password could be found from its digest.
-    settings = Masker(spec.secrets)(repr(vars(replace(spec, search_folders=()))))
-    return Identity(task, digest_of_text(task, settings, contents), has_earlier_tries=True, may_adopt=True)
+    job = resolve_job(spec, config)
+    shipped = [job.application, *chain(*job.resources.values(), *job.files_by_architecture.values())]
+    locations = [
+        *(each.location for each in shipped if each),
+        *job.envs.values(),
+        config.spark.properties_file,
+    ]
+    paths = [path for each in locations if each and (path := local_path(each))]
+    contents = [
+        digest_of_files(sorted(list_files([path]).values()) if path.is_dir() else [path]) for path in paths
+    ]
+    whole = repr([vars(replace(spec, search_folders=())), contents, job.request and job.request.key])
+    # Tags are public, and a quick digest would give a weak password away.
+    series = hashlib.scrypt(os.fsencode(whole), salt=task.encode(), n=2**14, r=8, p=1, dklen=16).hex()
+    return Identity(task, series, has_earlier_tries=True, may_adopt=True)
 
 
 def _print(line: bytes) -> None:

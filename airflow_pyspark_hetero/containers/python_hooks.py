@@ -15,6 +15,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +24,7 @@ CPU_FILES_VARIABLE = "PYSPARK_HETERO_CPU_FILES"
 LAST_PATH_VARIABLE = "PYSPARK_HETERO_LAST_PATH"
 _DRIVER_VARIABLE, _LISTENING_VARIABLE = "PYSPARK_HETERO_DRIVER", "PYSPARK_HETERO_LISTENING"
 _CASTS_ID = -7391  # PySpark counts its own accumulators from near zero
-_MOST_STAGES, _MOST_TASKS, _MOST_CASTS, _LONGEST_CAUSE = 10, 50, 20, 4000
+_MOST_STAGES, _MOST_FAILED_STAGES, _MOST_TASKS, _MOST_CASTS, _LONGEST_CAUSE = 500, 10, 50, 20, 4000
 
 
 class Driver:
@@ -111,12 +112,20 @@ def _first_causes(context: Any, store: Any, read: Callable[[Any], Any]) -> dict[
     by_status = context._jvm.scala.Option.apply("sta")  # FAILED sorts first
     # From Spark 3 on there is a filter too.
     no_filter = [] if context.version.startswith("2.") else [context._jvm.java.util.ArrayList()]
-    for stage in sorted({stage for job in jobs for stage in job["stageIds"]})[:_MOST_STAGES]:
-        with suppress(Exception):  # a skipped stage has no tasks
+    stages = sorted({stage for job in jobs for stage in job["stageIds"]})[:_MOST_STAGES]
+    for stage in islice((each for each in stages if _has_failures(store, each)), _MOST_FAILED_STAGES):
+        with suppress(Exception):
             tasks = read(store.taskList(stage, 0, 0, _MOST_TASKS, by_status, True, *no_filter))
             failures += [task for task in tasks if task["status"] == "FAILED"]
     failures.sort(key=lambda task: -task["taskId"])
     return {task["executorId"]: task.get("errorMessage", "")[:_LONGEST_CAUSE] for task in failures}
+
+
+def _has_failures(store: Any, stage: int) -> bool:
+    with suppress(Exception):  # Spark may have dropped an old stage
+        last = store.lastStageAttempt(stage)
+        return bool(last.numFailedTasks() or last.attemptId())
+    return False
 
 
 def _wrap(owner: Any, name: str, before: Any = None, after: Any = None) -> None:

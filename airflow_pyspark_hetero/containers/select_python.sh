@@ -5,6 +5,7 @@
 # Defined for each job, in place of the marked line:
 #   choose CPU        sets root, interpreter and the rest for that CPU, or returns 1
 #   export_variables  the task's env_vars, exactly as given
+#   export_loader_variables  those among them that we add to
 #   restore_argument  sets argument to the text that a stand-in stands for
 base=$PWD shipped='' root='' interpreter='' modules='' libstdcxx='' certificates='' activation=''
 restore_arguments='' argument='' one_attempt='' in_container='' python='' cpu_files='' hooks='' last_path=''
@@ -75,7 +76,7 @@ if [ -n "$activation" ]; then
     eval "$("$shell" -c "{ $activation
 } </dev/null >&2; exec /bin/sh -c 'export -p'" </dev/null)"
 fi
-export_variables
+export_loader_variables
 
 if [ -n "$cpu_files" ] && [ -d "$cpu_files/$cpu" ]; then
     own=$cpu_files/$cpu
@@ -97,4 +98,7 @@ case $root in *[\ :]*) libstdcxx='' ;; esac
 if [ -n "$libstdcxx" ] && [ -f "$root/$libstdcxx" ]; then
     export LD_PRELOAD="$root/$libstdcxx${LD_PRELOAD:+:$LD_PRELOAD}"
 fi
-exec "$python" "$@"
+# Last, since the task's variables may have the names of ours.
+set -- "$python" "$@"
+export_variables
+exec "$@"

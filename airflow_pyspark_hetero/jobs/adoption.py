@@ -69,7 +69,8 @@ def _first_try_seen(current: TaskTry, signature: list[Any], notes: Mapping[str, 
     if notes is None:
         return 1
     if not (last := notes.get(SERIES_NOTE)):
-        return current.try_number if current.clears else 1
+        is_from_0_1_0 = notes.get(TAGS_NOTE)
+        return current.try_number if current.clears and not is_from_0_1_0 else 1
     may_hide_a_clear = last["clears"] != current.clears and last["version"] != current.installation
     return current.try_number if may_hide_a_clear or last["signature"] != signature else int(last["began"])
 

@@ -10,12 +10,16 @@ from airflow_pyspark_hetero.jobs.cpu_report import CpuReport
 from airflow_pyspark_hetero.jobs.task_log import KEPT_LINES, TaskLog
 from airflow_pyspark_hetero.yarn.application import Application, Outcome
 from airflow_pyspark_hetero.yarn.diagnosis import explain
-from airflow_pyspark_hetero.yarn.logs import Container, ContainerLog
+from airflow_pyspark_hetero.yarn.logs import MAX_READ_BYTES, Container, ContainerLog
+
+MOST_PRINTED_BYTES = 256 * 2**20
 
 
 class DriverOutput:
     def __init__(self, cluster: Cluster, task_log: TaskLog) -> None:
         self._cluster, self._task_log = cluster, task_log
+        # On a terminal the output may be data, as in `submit > out.csv`.
+        self._most_bytes = MOST_PRINTED_BYTES if task_log.prints_to_terminal else MAX_READ_BYTES
         self._attempts: list[ContainerLog] = []
         self._printed_by_first: list[str] = []
 
@@ -31,7 +35,7 @@ class DriverOutput:
                 self._printed_by_first = self._printed_by_first or list(self._task_log.printed)
                 self._task_log.printed.clear()
                 self._task_log.tell(f"That attempt failed. YARN started attempt {container.attempt}.")
-            self._attempts.append(ContainerLog(self._cluster, container, "stdout"))
+            self._attempts.append(ContainerLog(self._cluster, container, "stdout", self._most_bytes))
         if self._attempts:
             self._copy(application, final=application.is_finished)
 
@@ -68,7 +72,10 @@ class DriverOutput:
 
     def _copy(self, application: Application, *, final: bool) -> None:
         stdout = self._attempts[-1]
-        for line in stdout.new_lines(application, final=final):
+        lines = stdout.new_lines(application, final=final)
+        if stdout.skipped_bytes:
+            self._task_log.tell(f"[{stdout.skipped_bytes:,} bytes are left out here; YARN's logs have them]")
+        for line in lines:
             self._task_log.add_printed(line)
         if final and stdout.problem:
             self._task_log.tell(f"The end of the driver's output could not be read: {stdout.problem}")

@@ -36,7 +36,8 @@ def check_native_code(job: Job, cluster: Cluster) -> None:
         raise ArchiveError("\n".join(findings.faults))
 
 
-def pack_folders(folders: Sequence[Path], output: Path) -> None:
+def list_files(folders: Sequence[Path]) -> dict[str, Path]:
+    """What is shipped of these folders, by its name in a container."""
     members: dict[str, Path] = {}
     size = 0
     for folder in folders:
@@ -51,8 +52,12 @@ def pack_folders(folders: Sequence[Path], output: Path) -> None:
                     f"The folders in py_files hold over {MAX_FILES:,} files or {MAX_BYTES // 1024**3} GiB, "
                     f"counting up to {parent}. Name only your packages, and put the rest in requirements."
                 )
+    return members
+
+
+def pack_folders(folders: Sequence[Path], output: Path) -> None:
     with tarfile.open(output, "w:gz", compresslevel=1, dereference=True) as archive:
-        for name, path in members.items():
+        for name, path in list_files(folders).items():
             archive.add(path, name)
 
 

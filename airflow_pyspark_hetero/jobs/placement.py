@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,7 +18,6 @@ from airflow_pyspark_hetero.yarn.nodes import find_cpus
 log = logging.getLogger(__name__)
 
 MOST_SUBMISSIONS = 10
-_REFUSAL = re.compile(rb"select_python\.sh: \S+ is \w+, and this job has no environment")
 MOST_NODES = 5_000
 _ASKING_SECONDS = 30
 # Spark 3.0 to 3.4 has the setting, but asks for its first executors before it tells YARN.
@@ -69,4 +67,5 @@ def misplaced_driver(cluster: Cluster, application: Application) -> str | None:
     if application.outcome is not Outcome.FAILED or not master or master.attempt != 1:
         return None
     printed = ContainerLog(cluster, master, "stdout").new_lines(application, final=True)
-    return master.host if len(printed) == 1 and _REFUSAL.match(printed[0]) else None
+    refusal = f"select_python.sh: {master.host} is ".encode()
+    return master.host if any(line.lower().startswith(refusal) for line in printed) else None

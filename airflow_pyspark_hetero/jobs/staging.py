@@ -24,7 +24,7 @@ from airflow_pyspark_hetero.envs.resolve import (
     unpack_here,
     upload_archives,
 )
-from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
+from airflow_pyspark_hetero.errors import ArchiveError, SettingsError, StoreError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.job_files import pack_folders, stage_cpu_files
 from airflow_pyspark_hetero.jobs.result import ResultFile
@@ -121,8 +121,13 @@ def _stage_hooks(archives: Mapping[str, Archive], cluster: Cluster) -> str | Non
     source, packed = Path(python_hooks.__file__).read_bytes(), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr(zipfile.ZipInfo("sitecustomize.py"), source)
-    cluster.workspace.write(HOOKS_NAME, packed.getvalue())  # for a client-mode driver
-    return cluster.store.publish(f"{digest_of_text(source)}.zip", lambda: [packed.getvalue()], "our hooks")
+    local = cluster.workspace.write(HOOKS_NAME, packed.getvalue())  # a client-mode driver uses this one
+    try:
+        return cluster.store.publish(
+            f"{digest_of_text(source)}.zip", lambda: [packed.getvalue()], "our hooks"
+        )
+    except StoreError:  # a store that we may only read still serves
+        return str(local)
 
 
 def _own_driver_python(job: Job, cluster: Cluster) -> tuple[str | None, str | None]:

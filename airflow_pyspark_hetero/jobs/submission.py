@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from airflow_pyspark_hetero.errors import HeteroPySparkError, JobError, UnreachableError
+from airflow_pyspark_hetero.errors import ForgottenError, HeteroPySparkError, JobError, UnreachableError
 from airflow_pyspark_hetero.jobs.adoption import decide
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.cpu_report import read_cpu_report
@@ -73,7 +73,7 @@ class Submission:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self.cluster:
             self.task_log.finish()
-            if isinstance(error, UnreachableError) and self.state is State.FOLLOWING:
+            if isinstance(error, UnreachableError | ForgottenError) and self.state is State.FOLLOWING:
                 self.detach()
             elif isinstance(error, Exception) and self.state in (State.NEW, State.SEARCHING, State.STAGING):
                 self.state = State.FAILED
@@ -145,6 +145,12 @@ class Submission:
                 self._kill_everything(cluster, before)
             except UnreachableError as error:
                 log.error("The job could not be ended: %s", self.task_log.mask(str(error)))
+
+    def abandon(self) -> None:
+        """Ends whatever a deferral has left running."""
+        with self:
+            self.stop()
+        run_commands(self.spec.post_submit_commands)
 
     def result_file(self, cluster: Cluster | None = None) -> ResultFile:
         return ResultFile(cluster or self.cluster, self._result_name, in_cluster=self.in_cluster)

@@ -25,6 +25,7 @@ class TaskLog:
     def __init__(self, mask: Masker, print_line: Callable[[bytes], None] | None = None) -> None:
         """`print_line` gets the job's own lines untouched, in place of the log."""
         self.mask, self._print_line = mask, print_line
+        self.prints_to_terminal = print_line is not None
         self.printed: deque[str] = deque(maxlen=KEPT_LINES)
         self.spark_lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.reports: deque[bytes] = deque(maxlen=KEPT_LINES)

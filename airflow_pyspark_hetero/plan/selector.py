@@ -65,7 +65,9 @@ def selector_text(
         own = " ".join(f"{name}={quote(value)}" for name, value in _settings(choice).items())
         lines.append(f"        {'|'.join(names)}) {own} ;;")
     lines += ["        *) return 1 ;;", "    esac", "}"]
-    lines += ["export_variables() {", "    :", *_exports(variables or {}), "}"]
+    for function, for_loader in (("export_variables", False), ("export_loader_variables", True)):
+        chosen = {name: it for name, it in (variables or {}).items() if name.startswith("LD_") == for_loader}
+        lines += [f"{function}() {{", "    :", *_exports(chosen), "}"]
     lines += ["restore_argument() {", "    case $argument in"]
     lines += [f"        {quote(name)}) argument={quote(real)} ;;" for name, real in (arguments or {}).items()]
     lines += ["        *) ;;", "    esac", "}"]

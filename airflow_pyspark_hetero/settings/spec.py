@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -86,11 +86,11 @@ class JobSpec:
         folders = tuple(dict.fromkeys([Path.cwd(), Path(search_folder or ".").absolute()]))
         return cls(**{name: cleaners[name](given[name], name) for name in given}, search_folders=folders)
 
-    @property
+    @cached_property
     def secrets(self) -> set[str]:
         in_function = self.function.arguments if self.function else {}
-        texts = [self.application_args, self.conf, self.env_vars, self.requirements, self.repositories]
-        return secrets_in([*texts, in_function])
+        texts = self.application_args, self.conf, self.env_vars, self.requirements, self.repositories
+        return set().union(*map(secrets_in, [*texts, in_function]))
 
     @property
     def shortest_poll_seconds(self) -> float:

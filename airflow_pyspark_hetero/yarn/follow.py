@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 
-from airflow_pyspark_hetero.errors import JobError, RefusedError, UnreachableError
+from airflow_pyspark_hetero.errors import ForgottenError, RefusedError, UnreachableError
 from airflow_pyspark_hetero.yarn.application import Application, Outcome, Yarn
 
 log = logging.getLogger(__name__)
@@ -62,9 +62,9 @@ class Follower:
         if application is None:
             self._missing_since = self._missing_since or now
             if now - self._missing_since > FORGOTTEN_SECONDS:
-                raise JobError(
+                raise ForgottenError(
                     f"The ResourceManager no longer knows {self._id}, so its result is lost. "
-                    "It was probably restarted without recovery. Run the task again."
+                    "Check the job's output, and then mark the task as a success, or clear it."
                 )
             self._pace(1)
             return None

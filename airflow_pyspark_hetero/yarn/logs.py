@@ -50,7 +50,11 @@ class Container:
 class ContainerLog:
     """Nodes serve only the tail of a file, with its length. From those we work out what is new."""
 
-    def __init__(self, sources: LogSources, container: Container, name: str) -> None:
+    def __init__(
+        self, sources: LogSources, container: Container, name: str, most_bytes: int = MAX_READ_BYTES
+    ) -> None:
+        """One read takes at most the last `most_bytes` of what is new."""
+        self._most_bytes, self.skipped_bytes = most_bytes, 0
         self._sources, self.container, self._name = sources, container, name
         self._seen, self._unfinished_line = 0, b""
         self._sends_whole_files = False
@@ -70,15 +74,15 @@ class ContainerLog:
                 break
         self.problem = "; ".join(problems)
         wanted, self._seen = max(length - self._seen, 0), max(length, self._seen)
-        gap = f"[{wanted - len(tail):,} bytes are left out here; YARN's logs have them]\n".encode()
-        text = self._unfinished_line + (gap + tail if wanted > len(tail) else tail[len(tail) - wanted :])
+        self.skipped_bytes = max(wanted - len(tail), 0)
+        text = self._unfinished_line + tail[max(len(tail) - wanted, 0) :]
         *whole, rest = text.split(b"\n")
         is_last = bool(rest) and (final or len(rest) > MAX_READ_BYTES)
         self._unfinished_line = b"" if is_last else rest
         return [line + b"\n" for line in whole] + [rest] * is_last
 
     def _from_aggregated_logs(self, application: Application) -> tuple[int, bytes]:
-        wanted = (self.container.id, self._name, MAX_READ_BYTES)
+        wanted = (self.container.id, self._name, self._most_bytes)
         found = aggregated_tail(self._sources.file_systems, application, self.container.host, *wanted)
         return found or tail_by_command(self._sources.program_environment(), application, *wanted)
 
@@ -91,7 +95,7 @@ class ContainerLog:
         length, tail = self._fetch(_FIRST_READ_BYTES)
         if length - self._seen > len(tail) and not self._sends_whole_files:
             # The margin covers what the driver writes between the two calls.
-            return self._fetch(min(2 * (length - self._seen), MAX_READ_BYTES))
+            return self._fetch(min(2 * (length - self._seen), self._most_bytes))
         return length, tail
 
     def _fetch(self, size: int) -> tuple[int, bytes]:
@@ -99,8 +103,11 @@ class ContainerLog:
         with self._sources.manager.request("GET", url, {"size": -size}, stream=True) as response:
             if response.status_code != 200:
                 raise UnreachableError(f"its node answered {response.status_code} {response.reason}")
-            body, total = b"", 0
+            kept, total = bytearray(), 0
             for chunk in response.iter_content(MAX_READ_BYTES):
-                body, total = (body + chunk)[-2 * MAX_READ_BYTES :], total + len(chunk)
+                kept += chunk
+                total += len(chunk)
+                del kept[: -self._most_bytes - _FIRST_READ_BYTES]  # with room for the frame
+        body = bytes(kept)
         self._sends_whole_files = total > len(body) or not is_framed(body)
         return (total, body) if self._sends_whole_files else unframe(body, size)

@@ -15,6 +15,9 @@ from airflow_pyspark_hetero.yarn.rest import MAX_CONNECTIONS, ResourceManager
 
 # An address may pass to another machine, most of all in a cloud.
 REMEMBERED_SECONDS = 24 * 3600
+# For this long, a node that did not answer delays no other task.
+SILENCE_SECONDS = 15 * 60
+_ANSWER_SECONDS = 3
 
 
 def find_cpus(
@@ -25,21 +28,26 @@ def find_cpus(
     memos = {url: folder / digest_of_text(url) for url in node_urls}
     for url, memo in memos.items():
         with suppress(OSError):
-            if time.time() - memo.stat().st_mtime < REMEMBERED_SECONDS and (cpu := memo.read_text()):
+            cpu, age = memo.read_text(), time.time() - memo.stat().st_mtime
+            if age < (REMEMBERED_SECONDS if cpu else SILENCE_SECONDS):
                 cpus[url] = cpu
     pool = futures.ThreadPoolExecutor(MAX_CONNECTIONS)
     calls = {
         pool.submit(_ask, manager, url): url for url in [url for url in memos if url not in cpus][:most_calls]
     }
-    answered, _ = futures.wait(calls, seconds)
+    futures.wait(calls, seconds)
     pool.shutdown(wait=False, cancel_futures=True)
-    for call in answered:
-        with suppress(HeteroPySparkError, OSError, ValueError, LookupError, TypeError):
-            cpus[calls[call]] = call.result()
-            memos[calls[call]].write_text(call.result())
-    return cpus
+    for call in (call for call in calls if not call.cancelled()):
+        cpus[calls[call]] = call.result() if call.done() else ""
+        with suppress(OSError):
+            memos[calls[call]].write_text(cpus[calls[call]])
+    return {url: cpu for url, cpu in cpus.items() if cpu}
 
 
 def _ask(manager: ResourceManager, node_url: str) -> str:
-    answer = manager.request("GET", f"{node_url}/jmx", {"get": "java.lang:type=OperatingSystem::Arch"})
-    return canonical_architecture(answer.json()["beans"][0]["Arch"])
+    """Empty if the node does not say."""
+    with suppress(HeteroPySparkError, ValueError, LookupError, TypeError):
+        query = {"get": "java.lang:type=OperatingSystem::Arch"}
+        answer = manager.request("GET", f"{node_url}/jmx", query, timeout=_ANSWER_SECONDS)
+        return canonical_architecture(answer.json()["beans"][0]["Arch"])
+    return ""

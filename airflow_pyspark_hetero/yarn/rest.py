@@ -126,9 +126,8 @@ class ResourceManager:
                 url,
                 params={**identity, **(params or {})},
                 auth=self._given_auth or self._spnego(),
-                timeout=TIMEOUT_SECONDS,
                 allow_redirects=False,
-                **options,
+                **{"timeout": TIMEOUT_SECONDS, **options},
             )
         except requests.exceptions.SSLError as error:
             raise UnreachableError(

@@ -62,6 +62,25 @@ def test_a_name_adopts_only_the_same_job(recorder, manager, monkeypatch):
     assert [*counts, len(manager.applications)] == [1, 1, 2, 3, 3, 4, 5]
 
 
+@pytest.mark.parametrize(
+    "option", ["--py-files pkg", "--files 'pkg/*.py'", "--jars pkg/a.py", "--properties-file pkg/a.py", None]
+)
+def test_a_name_does_not_adopt_after_any_change(recorder, manager, monkeypatch, option):
+    monkeypatch.setenv("FAKE_MANAGER", manager.url)
+    manager.new_state = "FINISHED", "SUCCEEDED"
+    line = (
+        f"--deploy-mode cluster -c spark.hadoop.yarn.resourcemanager.webapp.address={manager.url[7:]} --id a"
+    )
+    Path("pkg").mkdir()
+    for version in ("1001", "1002"):
+        Path("pkg/a.py").write_text(f"# {version}")
+        assert (
+            submit(recorder, f"{line} {option} job.py" if option else f"{line} job.py --api-key {version}")
+            == 0
+        )
+    assert len(manager.applications) == 2
+
+
 def test_a_dry_run_touches_nothing_and_needs_no_airflow(recorder, own_cache):
     Path("requirements.txt").write_text("absent-package")
     code = """

@@ -72,6 +72,14 @@ def test_a_signal_kills_the_job(sandbox, tmp_path, number, mode):
     assert mode == "client" or yarn_report(sandbox, application_id)["finalStatus"] == "KILLED"
 
 
+@pytest.mark.slow
+def test_ten_megabytes_printed_at_the_very_end_all_arrive(sandbox, tmp_path):
+    (tmp_path / "job.py").write_text(PRELUDE + "sc.stop(); print(*range(1_400_000), sep='\\n')")
+    words = [COMMAND, "submit", "--deploy-mode=cluster", f"--env={NATIVE}={sandbox.envs[NATIVE]}"]
+    printed = subprocess.check_output([*words, tmp_path / "job.py"], text=True)
+    assert printed.split() == list(map(str, range(1_400_000)))
+
+
 @pytest.fixture
 def edge_node(sandbox, tmp_path, monkeypatch):
     """An sshd on loopback whose sessions start in `tmp_path`, with the sandbox's variables."""

@@ -36,6 +36,13 @@ def test_five_hundred_nodes_take_a_bounded_number_of_calls_and_are_remembered(re
     assert counts == {"aarch64": 1, "x86_64": 499} and len(asked) == 500
 
 
+def test_a_silent_node_delays_only_one_task(own_cache, monkeypatch):
+    asked = []
+    monkeypatch.setattr(nodes, "_ask", lambda manager, url: asked.append(url) or "")
+    assert [nodes.find_cpus(None, ["silent"], most_calls=1, seconds=60) for _ in range(2)] == [{}, {}]
+    assert asked == ["silent"]
+
+
 @pytest.mark.parametrize(
     "text", ['{"driver": ["n0"', "[]", '{"driver": ["a", "b"], "executors": [{"new": 1}]}']
 )

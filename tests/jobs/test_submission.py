@@ -1,15 +1,19 @@
 """One try's states, with YARN's faults that the sandbox cannot give. tests/cluster has the real ones."""
 
 import threading
+import zipfile
 from contextlib import nullcontext, suppress
 from itertools import product
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from airflow.providers.common.compat.sdk import TaskDeferred
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
 from airflow_pyspark_hetero.errors import JobError, UnreachableError
+from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.jobs import submission as submissions
 from airflow_pyspark_hetero.jobs.states import State
 from airflow_pyspark_hetero.yarn import follow
@@ -81,6 +85,27 @@ def test_a_retry_fails_if_yarn_forgot_a_job_that_no_try_saw_fail(yarn, ending):
     assert len(yarn.applications) == (0 if ending is SUCCEEDED else 2)
 
 
+def test_a_job_that_yarn_forgot_during_a_deferral_is_not_run_again(yarn, monkeypatch):
+    monkeypatch.setattr(follow, "FORGOTTEN_SECONDS", -1)
+    notes = {}
+    store = {"task_state_store": SimpleNamespace(get=notes.get, set=notes.__setitem__)}
+    with pytest.raises(JobError, match="no longer knows"):
+        task().execute_complete(context_of_try(1) | store, {"application_id": "application_1_9", "error": ""})
+    with pytest.raises(JobError, match="has forgotten"):
+        task().execute(context_of_try(2) | store)
+
+
+def test_a_store_that_cannot_be_written_does_not_fail_the_task_over_our_hooks(yarn, recorder, monkeypatch):
+    deferred()
+    for entry in (recorder.folder / "cache/store/v1").glob("*.zip"):
+        if "sitecustomize.py" in zipfile.ZipFile(entry).namelist():
+            entry.unlink()
+    monkeypatch.setattr(LocalFiles, "create", Mock(side_effect=PermissionError))
+    yarn.new_state = SUCCEEDED
+    task(durable=False).execute(context_of_try(2))
+    assert "/pyspark_hetero_hooks.zip#" in recorder.last_call.option("--files")
+
+
 def test_a_try_that_may_not_adopt_kills_first(yarn):
     deferred()
     yarn.new_state = SUCCEEDED
@@ -137,8 +162,10 @@ def test_an_application_master_does_not_outlive_a_client_mode_driver(yarn, monke
 def test_a_timeout_while_deferred_kills(yarn):
     deferred()
     with pytest.raises(BaseException, match="timeout"):
-        task().resume_execution("__fail__", {"error": "Trigger timeout"}, context_of_try(1))
-    assert yarn.states() == ["KILLED"]
+        task(post_submit_commands=["touch ran"]).resume_execution(
+            "__fail__", {"error": "Trigger timeout"}, context_of_try(1)
+        )
+    assert yarn.states() == ["KILLED"] and Path("ran").exists()
 
 
 @pytest.mark.parametrize(

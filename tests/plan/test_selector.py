@@ -110,6 +110,14 @@ def test_a_sites_path_is_expanded_as_yarn_would_and_runs_nothing(container):
     )
 
 
+def test_the_tasks_variables_may_have_any_name(container):
+    given = dict.fromkeys(("python", "modules", "root", "hooks"), "mine")
+    variables = json.loads(start(container, selector_text({CPU: Choice("ENV", PLAIN)}, variables=given))[1])[
+        1
+    ]
+    assert given.items() <= variables.items() and "PYTHONPATH" not in variables
+
+
 def test_a_cpu_with_no_environment_is_named(container):
     process, out, err = start(container, selector_text({"ppc64le": Choice("A"), "s390x": Choice("B")}))
     assert (process.returncode, out) == (127, "")

@@ -120,7 +120,7 @@ def _variables(sections: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     for name, value in variables.items():
         if not VARIABLE_NAME.fullmatch(name) or not isinstance(value, str) or "\0" in value:
             raise ValueError(f"the variable {name!r} needs a name that a shell accepts and a text value.")
-        if secrets_in(value, name):
+        if secrets_in({name: value}):
             raise ValueError(
                 f"the variable {name} holds a secret, which whoever can read the archive would see. "
                 "Give it in the task's env_vars."
