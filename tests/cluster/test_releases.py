@@ -46,7 +46,8 @@ PANDAS = """
     import pandas as pd
     from pyspark.sql import SparkSession, functions as F
     spark = SparkSession(sc)
-    while sc._jsc.sc().getExecutorMemoryStatus().size() < 3:
+    executors = int(sc.getConf().get("spark.executor.instances"))
+    while sc._jsc.sc().getExecutorMemoryStatus().size() <= executors:
         time.sleep(0.2)
     where = F.pandas_udf(lambda ids: time.sleep(2) or ids.map(lambda _: platform.machine()), "string")
     days = spark.createDataFrame(pd.DataFrame({"day": pd.to_datetime(["2027-01-04"])})).toPandas()
@@ -121,7 +122,11 @@ def test_a_failing_job(row, mode, tmp_path, task_log):
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_pandas_udf(row, mode, tmp_path, task_log):
-    arguments = {"requirements": ["pandas", "pyarrow"], "architectures": list(row.envs), "num_executors": 2}
+    arguments = {
+        "requirements": ["pandas", "pyarrow"],
+        "architectures": list(row.envs),
+        "num_executors": len(row.envs),
+    }
     arguments["executor_memory"] = "4g"  # so that one node cannot hold both
     context = context_of_try(1, run_id=tmp_path.name)
     operator_for(tmp_path, PANDAS, deploy_mode=mode, application_args=["$a b"], **arguments).execute(context)
