@@ -77,6 +77,16 @@ def test_a_connection_that_the_triggerer_cannot_read_is_left_to_the_worker(manag
     assert "its type is 'http'" in asyncio.run(event_of(manager.trigger(APPLICATION)))["error"]
 
 
+def test_a_trigger_without_an_object_stores_settings_kills_and_leaves_the_store_alone(
+    manager, monkeypatch, task_log
+):
+    monkeypatch.setattr("airflow_pyspark_hetero.jobs.route.remove_staging_folders", pytest.fail)
+    trigger = manager.trigger(APPLICATION)
+    trigger.directions["conf"] = {"fs.defaultFS": "s3a://bucket"}
+    asyncio.run(trigger.on_kill())
+    assert manager.states() == ["KILLED"] and "cannot be removed" in task_log[-1]
+
+
 def test_kill_ends_the_application(manager):
     asyncio.run(manager.trigger(APPLICATION).on_kill())
     assert manager.states()[0] == "KILLED"

@@ -5,17 +5,20 @@ A deferred task stores its route, so this is a stored format: keys may be added,
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from airflow_pyspark_hetero.digests import digest_of_text
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import scheme_of
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.staging_folder import PRESERVE_KEY, STAGING_KEY, remove_staging_folders
 from airflow_pyspark_hetero.jobs.workspace import Workspace
@@ -23,9 +26,10 @@ from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.connection import ConnectionSettings
 from airflow_pyspark_hetero.settings.spec import JobSpec
 from airflow_pyspark_hetero.yarn.address import resource_manager_urls
-from airflow_pyspark_hetero.yarn.application import Yarn
 from airflow_pyspark_hetero.yarn.follow import kill_and_wait
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
+
+log = logging.getLogger(__name__)
 
 _CONF_PREFIXES = (
     *("hadoop.security.authentication", "hadoop.security.auth_to_local", "hadoop.rpc.protection"),
@@ -73,18 +77,31 @@ class RemoteCluster:
             return cluster
 
     def kill(self, application_id: str) -> None:
+        spark_conf, default = self.route.get("spark_conf", {}), self.hadoop.default_file_system
         with ExitStack() as held:
 
-            def hadoops_client() -> Yarn:
+            @cache
+            def as_configured_here() -> Cluster:
                 login = {name: getattr(self.hadoop, name) for name in ("principal", "keytab", "proxy_user")}
-                config = ClusterConfig.read(
-                    self.connection, JobSpec(env_vars=self.route["variables"], **login)
-                )
-                return held.enter_context(Cluster(config)).rpc
+                spec = JobSpec(env_vars=self.route["variables"], **login)
+                return held.enter_context(Cluster(ClusterConfig.read(self.connection, spec)))
 
-            kill_and_wait(self.manager, [application_id], otherwise=hadoops_client)
-        with closing(FileSystems(self.hadoop)) as file_systems:
-            remove_staging_folders(file_systems, self.route.get("spark_conf", {}), [application_id])
+            kill_and_wait(self.manager, [application_id], otherwise=lambda: as_configured_here().rpc)
+            # The route has all that HDFS needs. An object store also needs keys, which it must not hold.
+            if (scheme_of(spark_conf.get(STAGING_KEY, "")) or scheme_of(default)) in (
+                "hdfs",
+                "viewfs",
+                "file",
+            ):
+                file_systems = held.enter_context(closing(FileSystems(self.hadoop)))
+            elif as_configured_here().hadoop.default_file_system == default:
+                file_systems = as_configured_here().file_systems
+            else:
+                log.warning(
+                    "Without the cluster's Hadoop files, .sparkStaging/%s cannot be removed", application_id
+                )
+                return
+            remove_staging_folders(file_systems, spark_conf, [application_id])
 
 
 # A thousand triggers share one login and one pool of sockets.
