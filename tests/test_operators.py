@@ -326,8 +326,7 @@ def test_native_code_for_one_cpu_is_refused_or_warned_of_before_submitting(recor
     task_log.clear()
     recorder.submit(files=shutil.copy("/bin/true", "tool"))
     assert any(
-        "tool" in line and foreign in line
-        for line in task_log[: task_log.index("::group::Environments and spark-submit")]
+        "tool" in line and foreign in line for line in task_log[: task_log.index("::group::Environments")]
     )
 
 

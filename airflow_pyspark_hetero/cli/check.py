@@ -11,7 +11,8 @@ from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, canonica
 from airflow_pyspark_hetero.cli.connections import connection_named
 from airflow_pyspark_hetero.envs.inspect import Findings
 from airflow_pyspark_hetero.envs.inspect.twins import Shipped, judge_shipped
-from airflow_pyspark_hetero.envs.resolve import Archive
+from airflow_pyspark_hetero.envs.installed import package_lines
+from airflow_pyspark_hetero.envs.resolve import Archive, installed_packages
 from airflow_pyspark_hetero.envs.shipped import FIELDS, inspect_shipped_files
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
@@ -65,11 +66,17 @@ def run(options: argparse.Namespace) -> int:
             f"{location} was not checked: {str(error).rstrip('.')}."
         )
     notes += [f"Only part of {each.location} was read." for each in inspected if each.inventory.is_partial]
+    packages = installed_packages(archives)
     if options.json:
         result = {
             "ok": not faults,
             "envs": {
-                name: {"location": each.location, "checked": bool(each.contents), "python": pythons[name]}
+                name: {
+                    "location": each.location,
+                    "checked": bool(each.contents),
+                    "python": pythons[name],
+                    "packages": packages.get(name),
+                }
                 for name, each in archives.items()
             },
             "architectures": cpus,
@@ -81,6 +88,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({**result, "faults": faults, "notes": notes}, indent=2))
     else:
         lines = [f"{name}: Python {it} in {archives[name].location}" for name, it in pythons.items() if it]
+        lines += package_lines(packages)
         if shipped:
             lines.append(f"Shipped files checked for {' and '.join(cpus)}: {len(inspected):,}")
         lines += [f"note: {note}" for note in notes]

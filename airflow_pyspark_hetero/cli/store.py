@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime
 
 from airflow_pyspark_hetero.cli.connections import connection_named
-from airflow_pyspark_hetero.errors import SettingsError, StoreError, UnreachableError
+from airflow_pyspark_hetero.envs.installed import Packages, package_lines
+from airflow_pyspark_hetero.envs.resolve import packages_in_entry
+from airflow_pyspark_hetero.errors import ArchiveError, SettingsError, StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.plan.tags import is_used
@@ -23,6 +26,9 @@ from airflow_pyspark_hetero.tables import format_table
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     listing = actions.add_parser("list", help="show each entry's size and last use")
+    listing.add_argument(
+        "--packages", action="store_true", help="also what is installed; each archive is read once for that"
+    )
     pruning = actions.add_parser("prune", help="show, or with --delete remove, entries that have gone unused")
     pruning.add_argument(
         "--days", type=float, default=30, help="unused for this long (default 30, at least 1)"
@@ -55,14 +61,31 @@ def run(options: argparse.Namespace) -> int:
                 tags = _tags_of_running_jobs(cluster, store)
                 named = {entry_name(location) for location in settings.envs.values()}
                 found, summary = _remove(store, options, lambda name: name in named or is_used(name, tags))
+        wants_packages = options.action == "list" and options.packages
+        packages = _packages(found, cluster) if wants_packages else {}
     if options.json:
-        print(json.dumps({"store": store.location(), "entries": list(map(asdict, found))}, indent=2))
+        entries = {each.name: asdict(each) for each in found}
+        for name, installed in packages.items():
+            entries[name]["packages"] = installed
+        print(json.dumps({"store": store.location(), "entries": list(entries.values())}, indent=2))
         return 0
     if found:
         print(format_table(("Entry", "Size", "Last used", "Kept"), map(_row, found)))
+    for name, installed in packages.items():
+        print(f"{name}, for {' and '.join(installed)}:", *package_lines(installed), sep="\n")
     megabytes = sum(each.size for each in found) / 1e6
     print(f"{summary}: {len(found)} entries, {megabytes:,.1f} MB in {store.location()}")
     return 0
+
+
+def _packages(entries: list[StoredArchive], cluster: Cluster) -> dict[str, Packages]:
+    found = {}
+    for entry in entries:
+        try:
+            found[entry.name] = packages_in_entry(entry.name, cluster.file_systems, cluster.store)
+        except ArchiveError as error:
+            print(error, file=sys.stderr)
+    return {name: packages for name, packages in found.items() if packages}
 
 
 def _remove(

@@ -21,6 +21,7 @@ from airflow_pyspark_hetero.envs.inspect import (
     examine,
     judge,
 )
+from airflow_pyspark_hetero.envs.installed import Packages
 from airflow_pyspark_hetero.envs.unpack import unpacked
 from airflow_pyspark_hetero.errors import ArchiveError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
@@ -118,6 +119,17 @@ def inspect_archives(
     return {architecture: archives[location] for architecture, location in envs.items()}
 
 
+def installed_packages(archives: Mapping[str, Archive]) -> Packages:
+    return {cpu: found.packages for cpu, each in archives.items() if (found := each.environment_for(cpu))}
+
+
+def packages_in_entry(name: str, file_systems: FileSystems, store: Store) -> Packages:
+    """Empty for an entry that holds no environment. Looking does not count as using it."""
+    contents = _inspect(store.location(name), file_systems, store, is_use=False).contents
+    environments = contents.environments if contents else ()
+    return {each.architecture or each.root: each.packages for each in environments}
+
+
 def judge_archives(
     archives: Mapping[str, Archive],
     *,
@@ -190,11 +202,13 @@ def _build_into(
         return store.publish_file(output, ".tar.gz"), report
 
 
-def _inspect(location: str, file_systems: FileSystems, store: Store | None) -> Archive:
+def _inspect(
+    location: str, file_systems: FileSystems, store: Store | None, *, is_use: bool = True
+) -> Archive:
     suffix = archive_suffix(location)
     try:
         files, path = file_systems.resolve(location)
-        if entry_name(path) and not (store and location in store.claimed):
+        if is_use and entry_name(path) and not (store and location in store.claimed):
             mark_used(files, path)
             mark_kept(files, path)
         status = files.status(path)

@@ -16,10 +16,12 @@ from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.cache import writing_to_temporary_folder
 from airflow_pyspark_hetero.containers import python_hooks
 from airflow_pyspark_hetero.digests import digest_of_text
+from airflow_pyspark_hetero.envs.installed import describe_packages
 from airflow_pyspark_hetero.envs.resolve import (
     Archive,
     build_or_reuse,
     inspect_archives,
+    installed_packages,
     judge_archives,
     unpack_here,
     upload_archives,
@@ -69,6 +71,13 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: S
         keytab=None if by_ticket else cluster.hadoop.keytab,
         ticket_cache=cluster.fetch_ticket() if by_ticket else None,
     )
+
+
+def named_versions(job: Job, staged: StagedFiles) -> list[str]:
+    """What each package that the requirements name came to."""
+    named = job.request.named_packages if job.request else set()
+    installed = {cpu: each.packages for cpu, each in staged.environments.items() if each}
+    return [text for name, text in describe_packages(installed).items() if name in named]
 
 
 def find_interpreter(name: str, environment: Mapping[str, str]) -> tuple[str, str]:
@@ -158,6 +167,8 @@ def _checked_archives(job: Job, cluster: Cluster, driver_version: str | None) ->
         driver_python_version=driver_version,
         spark_version=cluster.config.spark.version,
     )
+    if installed := describe_packages(installed_packages(archives)):
+        log.info("Installed: %s", ", ".join(installed.values()))
     for note in findings.notes:
         log.warning("%s", note)
     if findings.faults:

@@ -24,7 +24,7 @@ from airflow_pyspark_hetero.jobs.placement import (
 from airflow_pyspark_hetero.jobs.process import run_commands
 from airflow_pyspark_hetero.jobs.result import ResultFile
 from airflow_pyspark_hetero.jobs.search import find_earlier_applications, kill_applications, kill_tagged
-from airflow_pyspark_hetero.jobs.staging import stage
+from airflow_pyspark_hetero.jobs.staging import named_versions, stage
 from airflow_pyspark_hetero.jobs.staging_folder import remove_staging_folders
 from airflow_pyspark_hetero.jobs.states import State
 from airflow_pyspark_hetero.jobs.task_log import TaskLog
@@ -160,12 +160,14 @@ class Submission:
         self.application_id, hands_over = None, job.in_cluster and self.uses_rest
         if not self._plan:
             check_native_code(job, self.cluster)  # its warnings must not be folded away
-        self.task_log.open_group("Environments and spark-submit")
-        if not self._plan:
+            self.task_log.open_group("Environments")
             staged = stage(job, self.cluster, self.result_file(), placement.excluded_nodes)
+            if versions := named_versions(job, staged):
+                self.task_log.tell(f"The requirements gave {', '.join(versions)}")
             self._plan = Plan(job, self.cluster.config, staged, self.identity, waits_for_end=not hands_over)
-            for line in self._plan.describe(self.task_log.mask):
-                log.info("%s", line)
+        self.task_log.open_group("spark-submit and its output")
+        for line in self._plan.describe(self.task_log.mask):
+            log.info("%s", line)
         if not hands_over:
             self.task_log.close_group()
         self._become(State.LAUNCHING)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.store.entries import Store
 from airflow_pyspark_hetero.store.marks import mark_kept
 from airflow_pyspark_hetero.store.prune import list_entries
+from tests.archives import environment, pack
 from tests.store.stores import age, store_at
 
 
@@ -74,3 +76,39 @@ def test_kept_entries_go_only_on_purpose_and_the_connections_never(recorder, tmp
     assert "the connection names" in capsys.readouterr().err
     assert left_after("remove", kept) == {named, other}
     assert left_after("prune", "--delete", "--include-kept") == {named}
+
+
+def two_environments(folder):
+    entries = environment("x86_64", root="x86_64", packages={"numpy": "2.1.0", "six": "1.16", "mkl": "2025"})
+    entries |= environment("aarch64", root="aarch64", packages={"numpy": "2.1.0", "six": "1.17"})
+    return pack(folder / "both.tar.gz", entries)
+
+
+INSTALLED = "  mkl 2025 on x86_64\n  numpy 2.1.0\n  six 1.16 on x86_64 and 1.17 on aarch64\n"
+
+
+def test_check_shows_what_is_installed(recorder, tmp_path, capsys):
+    archive = two_environments(tmp_path)
+    command = ["check", f"x86_64={archive}", f"aarch64={archive}"]
+    main(command)
+    assert INSTALLED in capsys.readouterr().out
+    main([*command, "--json"])
+    envs = json.loads(capsys.readouterr().out)["envs"]
+    assert envs["aarch64"]["packages"] == {"numpy": "2.1.0", "six": "1.17"}
+
+
+def test_listing_packages_passes_over_other_entries_and_is_not_a_use(recorder, tmp_path, capsys):
+    store = store_at(tmp_path / "store")
+    name = store.publish_file(Path(two_environments(tmp_path)), ".tar.gz")
+    store.publish_file(Path(pack(tmp_path / "jars.zip", {"a.jar": ""})), ".zip")
+    store.publish("a" * 32 + ".zip", lambda: [b"damaged"], "it")
+    age(store, 31)
+    before, command = list_entries(store), ["store", "list", "--packages", "--store", str(tmp_path / "store")]
+    assert main(command) == 0
+    printed = capsys.readouterr()
+    assert f"{name}, for aarch64 and x86_64:\n  mkl 2025 on x86_64\n  numpy 2.1.0\n" in printed.out
+    assert "a" * 32 in printed.err
+    assert main([*command, "--json"]) == 0
+    entries = json.loads(capsys.readouterr().out)["entries"]
+    assert [each["packages"]["x86_64"]["six"] for each in entries if "packages" in each] == ["1.16"]
+    assert list_entries(store) == before

@@ -102,6 +102,7 @@ def test_the_readmes_example(row, mode, tmp_path, monkeypatch, task_log):
     if FOREIGN not in row.envs:
         task.architectures = [NATIVE]
     assert task.execute({}) == "1,000"
+    assert any(re.fullmatch(r"The requirements gave humanize \d[\d.]+", it) for it in task_log)
     assert any(
         re.fullmatch(rf"The job gets Python 3\.\d+, for Spark {row.options.spark_version}", it)
         for it in task_log

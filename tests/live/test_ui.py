@@ -88,5 +88,5 @@ def read_log(page, screenshot):
     page.screenshot(
         path=screenshot, animations="disabled", clip={"x": 320, "y": 68, "width": 956, "height": 540}
     )
-    page.get_by_text("Environments and spark-submit").click()
+    page.get_by_text("spark-submit and its output").click()
     expect(folded_line).to_be_visible()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES, canonical_architecture
 from airflow_pyspark_hetero.envs.build.environment_file import (
@@ -100,6 +101,11 @@ class Request:
             additions.append("or a newer glibc")
         parts = [target, public, self.conda.variables, *additions]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def named_packages(self) -> set[str]:
+        names = [line.name for line in self.pip.requirements] + [spec.name for spec in self.conda.specs]
+        return {canonicalize_name(name) for name in names if name}
 
     @property
     def preferences(self) -> list[str]:
