@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     task_log.log.setLevel(logging.INFO if options.verbose else logging.WARNING)
     log.info("Running a small job with %d executors", executors)
     with Submission(spec, config, Identity.unique()) as submission:
-        submission.start()
+        submission.start(on_any_node=True)
         submission.wait()
     printed = submission.task_log.printed
     rows = [line.split("\t", 6)[1:] for line in printed if line.startswith(f"{probe_job.MARK}\t")]

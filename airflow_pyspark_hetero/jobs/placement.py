@@ -30,7 +30,8 @@ class Placement:
     may_misplace_driver: bool = False
 
 
-def plan_placement(job: Job, cluster: Cluster, *, by_rest: bool) -> Placement:
+def plan_placement(job: Job, cluster: Cluster, *, by_rest: bool, on_any_node: bool = False) -> Placement:
+    """`on_any_node` leaves executors free, for a job that reports on each node itself."""
     if job.spec.node_label or set(DEFAULT_ARCHITECTURES) <= set(job.architectures):
         return Placement()
     wanted = " and ".join(job.architectures)
@@ -50,6 +51,9 @@ def plan_placement(job: Job, cluster: Cluster, *, by_rest: bool) -> Placement:
             f"The job has only an environment for {wanted}, and no node has that CPU. "
             f"Add {' or '.join(sorted({*cpus.values()}))} to architectures or envs."
         )
+    may_misplace_driver = job.in_cluster and by_rest and (bool(excluded) or len(cpus) < len(hosts))
+    if on_any_node:
+        return Placement((), may_misplace_driver)
     if excluded and (cluster.config.spark.release or FIRST_SPARK_THAT_EXCLUDES) < FIRST_SPARK_THAT_EXCLUDES:
         log.warning(
             "%s, such as %s. Spark %s cannot keep executors off them, which takes Spark 3.5. "
@@ -58,7 +62,7 @@ def plan_placement(job: Job, cluster: Cluster, *, by_rest: bool) -> Placement:
         )
     elif excluded:
         log.info("Keeping executors off %d nodes that are not %s", len(excluded), wanted)
-    return Placement(excluded, job.in_cluster and by_rest and (bool(excluded) or len(cpus) < len(hosts)))
+    return Placement(excluded, may_misplace_driver)
 
 
 def misplaced_driver(cluster: Cluster, application: Application) -> str | None:

@@ -84,7 +84,7 @@ class Submission:
         if isinstance(error, HeteroPySparkError):
             error.args = (self.task_log.mask(str(error)),)
 
-    def start(self, **popen_options: Any) -> None:
+    def start(self, *, on_any_node: bool = False, **popen_options: Any) -> None:
         """Returns when the job has succeeded, or is in YARN's hands and needs wait()."""
         job = resolve_job(self.spec, self.cluster.config)
         self.cluster.config.spark.require_binary()
@@ -95,7 +95,7 @@ class Submission:
         decision = decide(self.identity, earlier, in_cluster=job.in_cluster)
         kill_applications(self.cluster, decision.kill, by_rest=self.uses_rest)
         self._tidy([each for each in earlier if each.is_finished])
-        placement = plan_placement(job, self.cluster, by_rest=self.uses_rest)
+        placement = plan_placement(job, self.cluster, by_rest=self.uses_rest, on_any_node=on_any_node)
         known = {each.id for each in earlier}
         if decision.adopt:
             log.info("Adopting %s, which an earlier try submitted", decision.adopt.id)
