@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "running_sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.cluster)
+        if {"install", "places", "libraries"} & set(item.fixturenames):  # these run uv
+            item.add_marker(pytest.mark.packages)
 
 
 @pytest.fixture(scope="session")
