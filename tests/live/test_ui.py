@@ -89,4 +89,6 @@ def read_log(page, screenshot):
         path=screenshot, animations="disabled", clip={"x": 320, "y": 68, "width": 956, "height": 540}
     )
     page.get_by_text("spark-submit and its output").click()
+    # The viewer follows the log's end, and draws only the lines in view.
+    page.get_by_role("button", name="scroll to top").click()
     expect(folded_line).to_be_visible()
