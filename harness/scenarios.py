@@ -74,11 +74,18 @@ def kill_as_job_ends(order: str, trial: Trial) -> None:
     trial.task.wait_until("success", "failed", try_number=2)
 
 
+def _wait_for_run(trial: Trial, state: str) -> None:
+    """Airflow never runs a task that is cleared just as the scheduler ends its run."""
+    path = f"dags/{trial.task.dag_id}/dagRuns/{trial.task.run_id}"
+    wait_for(f"the run's state {state}", lambda: trial.task.airflow.call("GET", path)["state"] == state)
+
+
 def adopt_success_then_clear(trial: Trial) -> None:
     kill_as_job_ends("release", trial)
     adopted = [each["id"] for each in trial.applications()]
     if trial.task.dag_id.startswith("function") and [trial.task.xcom("ran_in")] != adopted:
         raise RuntimeError(f"The retry returned {trial.task.xcom()} after {adopted}")
+    _wait_for_run(trial, "success")
     trial.task.clear()
     trial.task.wait_until("success", "failed", try_number=3)
 
@@ -87,8 +94,7 @@ def kill_last_try_then_clear(trial: Trial) -> None:
     trial.following()
     trial.task.worker().kill()
     task = trial.task
-    path = f"dags/{task.dag_id}/dagRuns/{task.run_id}"
-    wait_for("the run to fail", lambda: task.airflow.call("GET", path)["state"] == "failed")
+    _wait_for_run(trial, "failed")
     task.clear()
     wait_for("a second application", lambda: len(trial.applications()) > 1)
     trial.following(2)
