@@ -20,9 +20,9 @@ from rich.table import Column, Table
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
 from airflow_pyspark_hetero.envs.build import Progress, Report, Request, read_request
 from airflow_pyspark_hetero.envs.build.agreement import GlibcError
-from airflow_pyspark_hetero.envs.build.report import MANIFEST
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
-from airflow_pyspark_hetero.envs.resolve import build_or_reuse
+from airflow_pyspark_hetero.envs.inspect.conda import MANIFEST
+from airflow_pyspark_hetero.envs.resolve import build_note, build_or_reuse
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.store.entries import Store, explained
@@ -103,7 +103,7 @@ def _build_for_lowest_glibc(
     """An archive that the default glibc suits is kept under that request's key, where tasks find it too."""
     if request.may_raise_glibc:
         with explained(store.location()):
-            was_raised = store.read_note(f"built-{request.key}")
+            was_raised = store.read_note(build_note(request))
         if not was_raised:
             plain = replace(request, may_raise_glibc=False)
             with suppress(GlibcError):

@@ -77,6 +77,11 @@ def open_store(location: str | None, file_systems: FileSystems) -> Store:
         return Store(files, root)
 
 
+def build_note(request: build.Request) -> str:
+    """The name of the store's note that says which entry this request gave."""
+    return f"built-{request.key}"
+
+
 def build_or_reuse(
     request: build.Request,
     store: Store,
@@ -89,7 +94,7 @@ def build_or_reuse(
 
     `keep` is for a location that is handed to a user: nothing would build it again after a prune.
     """
-    note, report = f"built-{request.key}", None
+    note, report = build_note(request), None
     with explained(store.location()):
         # Each build writes a new note, so tasks that refresh together accept the first one's result.
         outdated = store.read_note(note) if refresh else None

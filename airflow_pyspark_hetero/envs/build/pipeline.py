@@ -27,13 +27,14 @@ from airflow_pyspark_hetero.envs.build.listing import (
     restate_records,
 )
 from airflow_pyspark_hetero.envs.build.relocation import relocate
-from airflow_pyspark_hetero.envs.build.report import MANIFEST, Progress, Report
+from airflow_pyspark_hetero.envs.build.report import Progress, Report
 from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, Request
 from airflow_pyspark_hetero.envs.build.spark_support import warn_of_newer
 from airflow_pyspark_hetero.envs.build.toolchain import Toolchain
 from airflow_pyspark_hetero.envs.build.uv import Uv, with_locked_requirements
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
+from airflow_pyspark_hetero.envs.inspect.conda import MANIFEST
 from airflow_pyspark_hetero.errors import BuildError
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,6 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-MANIFEST = "pyspark-hetero.json"
-
 Progress = Callable[[str, int, int], None]
 """Called with a step's name, the work done and the work in all. Each step starts with 0 done."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_pyspark_hetero.envs.inspect.tree import Tree
 
-_MANIFEST = "pyspark-hetero.json"
+MANIFEST = "pyspark-hetero.json"
 _CONDA_RECORD = re.compile(r"(.+)-([^-]+)-[^-]+\.json")
 _PYTHON_RECORD = re.compile(r"(.+?)-(\d[^-]*)(-.*)?\.(dist|egg)-info")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -23,7 +23,7 @@ _SYSTEM_PREFIXES = {"", "/usr", "/usr/local"}
 def packages(tree: Tree, root: str, python_folder: str | None, architecture: str | None) -> dict[str, str]:
     """What pip installed comes last, since it may have replaced what conda did."""
     found = _versions(_CONDA_RECORD, tree.names(f"{root}/conda-meta"))
-    found += _strings(tree.text(_MANIFEST), "environments", architecture or "", "packages").items()
+    found += _strings(tree.text(MANIFEST), "environments", architecture or "", "packages").items()
     if python_folder:
         found += _versions(_PYTHON_RECORD, tree.names(f"{root}/{python_folder}/site-packages"))
     return dict(sorted({re.sub(r"(?<=.)[-_.]+", "-", name).lower(): v for name, v in found}.items()))
