@@ -106,8 +106,8 @@ def test_the_known_differences_and_their_portable_forms(tmp_path, task_log):
     pairs = [(row[0], row[3]) for row in rows]
     code = f"""{ON_EACH}
 def evaluate():
-    import ctypes, numpy as np
-    return [[repr(eval(text, dict(np=np, ctypes=ctypes))) for text in pair] for pair in {pairs}]
+    import locale, numpy as np
+    return [[repr(eval(text, dict(np=np, locale=locale))) for text in pair] for pair in {pairs}]
 report(**on_each_cpu(evaluate))
 """
     run(tmp_path, code, num_executors=2, requirements=DATA_SCIENCE)

@@ -12,6 +12,7 @@ from airflow_pyspark_hetero.errors import ArchiveError, StoreError
 from airflow_pyspark_hetero.store import locks
 from airflow_pyspark_hetero.store.prune import list_entries, remove_entries
 from tests.archives import environment, pack
+from tests.cluster.jobs import FOREIGN, NO_EXECUTORS, reported, run
 from tests.hadoop import s3
 from tests.hadoop.contract import exercise
 from tests.hadoop.relay import Relay
@@ -126,3 +127,19 @@ def test_a_wrong_key_or_an_outage_is_never_an_unchecked_archive_or_another_store
                     open_store(None, systems)
                 with pytest.raises(ArchiveError, match=r"403|stayed away"):
                     inspect_archives({"x86_64": f"{BUCKET}/env.zip"}, systems, None)
+
+
+def test_aws_keys_in_env_vars_let_sparks_own_client_write(sandbox, s3_conf, tmp_path, task_log):
+    conf = {f"spark.hadoop.{key}": value for key, value in s3_conf.items() if not key.endswith(".key")}
+    conf["spark.driver.extraClassPath"] = f"{s3.connector_jars('3.5.0')}/*"
+    keys = {"AWS_ACCESS_KEY_ID": s3.KEY, "AWS_SECRET_ACCESS_KEY": s3.SECRET}
+    code = f"""
+path = sc._jvm.org.apache.hadoop.fs.Path("{BUCKET}/{uuid.uuid4().hex}")
+files = path.getFileSystem(sc._jsc.hadoopConfiguration())
+files.create(path).close()
+report(written=files.exists(path), in_jvm=sc._jvm.System.getenv("AWS_SECRET_ACCESS_KEY"))
+"""
+    variables = keys | {"AWS_EC2_METADATA_DISABLED": "true"}
+    with sandbox.labelled(FOREIGN):
+        run(tmp_path, code, deploy_mode="cluster", conf=conf | NO_EXECUTORS, env_vars=variables)
+    assert reported(task_log) == {"written": True, "in_jvm": None}
