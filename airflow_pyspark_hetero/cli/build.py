@@ -6,10 +6,8 @@ import argparse
 import json
 import logging
 import sys
-import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -18,14 +16,12 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
-from airflow_pyspark_hetero.envs.build import Progress, Report, Request, read_request
-from airflow_pyspark_hetero.envs.build.agreement import GlibcError
+from airflow_pyspark_hetero.envs.build import Progress, Report, read_request
 from airflow_pyspark_hetero.envs.build.request import DEFAULT_GLIBC
-from airflow_pyspark_hetero.envs.inspect.conda import MANIFEST
-from airflow_pyspark_hetero.envs.resolve import build_note, build_or_reuse
+from airflow_pyspark_hetero.envs.stored_builds import build_or_reuse
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
-from airflow_pyspark_hetero.store.entries import Store, explained
+from airflow_pyspark_hetero.store.entries import Store
 
 _LARGEST_SHOWN = 8
 
@@ -57,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where archives are kept and reused (default: ./environments)",
     )
     add("--refresh", action="store_true", help="resolve again even if the inputs are unchanged")
+    add("--self-contained", action="store_true", help="put local projects in the archive, not in a layer")
     add("--json", action="store_true", help="print the result as JSON")
 
 
@@ -73,54 +70,28 @@ def run(options: argparse.Namespace) -> int:
     )
     store = Store.at(options.output, HadoopSettings.from_environment())
     with _progress_bars() as progress:
-        request, location, report = _build_for_lowest_glibc(request, store, options.refresh, progress)
-    if report is None:
+        built = build_or_reuse(
+            request,
+            store,
+            refresh=options.refresh,
+            progress=progress,
+            keep=True,
+            self_contained=options.self_contained,
+        )
+    if built.is_reused:
         print(
             "The inputs are unchanged, so the archive is reused. --refresh resolves again.", file=sys.stderr
         )
-    else:
-        _show_sizes(report)
-    glibc = (
-        report.glibc
-        if report
-        else _stored_glibc(store, location)
-        if request.may_raise_glibc
-        else request.glibc
-    )
-    if glibc != request.glibc:
+    if built.report:
+        _show_sizes(built.report)
+    if glibc := built.raised_glibc:
         print(f"Every node needs glibc {glibc} or later. `ldd --version` prints a node's.", file=sys.stderr)
     if options.json:
-        result = {"envs": dict.fromkeys(request.architectures, location), "reused": report is None}
-        print(json.dumps(result | {"key": request.key, "glibc": glibc}, indent=2))
+        result = {"envs": dict.fromkeys(request.architectures, built.location), "reused": built.is_reused}
+        print(json.dumps(result | {"key": built.key, "glibc": glibc or request.glibc}, indent=2))
     else:
-        print(location)
+        print(built.location)
     return 0
-
-
-def _build_for_lowest_glibc(
-    request: Request, store: Store, refresh: bool, progress: Progress | None
-) -> tuple[Request, str, Report | None]:
-    """An archive that the default glibc suits is kept under that request's key, where tasks find it too."""
-    if request.may_raise_glibc:
-        with explained(store.location()):
-            was_raised = store.read_note(build_note(request))
-        if not was_raised:
-            plain = replace(request, may_raise_glibc=False)
-            with suppress(GlibcError):
-                return plain, *build_or_reuse(plain, store, refresh=refresh, progress=progress, keep=True)
-    return request, *build_or_reuse(request, store, refresh=refresh, progress=progress, keep=True)
-
-
-def _stored_glibc(store: Store, location: str) -> str:
-    path = store.path(location.rpartition("/")[2])
-    with (
-        explained(location),
-        store.files.open(path) as file,
-        tarfile.open(fileobj=file, mode="r|gz") as archive,
-    ):
-        manifest = archive.extractfile(next(member for member in archive if member.name == MANIFEST))
-        assert manifest
-        return str(json.load(manifest)["glibc"])
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
             "ok": not faults,
             "envs": {
                 name: {
-                    "location": each.location,
+                    "location": envs[name],
                     "checked": bool(each.contents),
                     "python": pythons[name],
                     "packages": packages.get(name),
@@ -87,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
         }
         print(json.dumps({**result, "faults": faults, "notes": notes}, indent=2))
     else:
-        lines = [f"{name}: Python {it} in {archives[name].location}" for name, it in pythons.items() if it]
+        lines = [f"{name}: Python {it} in {envs[name]}" for name, it in pythons.items() if it]
         lines += package_lines(packages)
         if shipped:
             lines.append(f"Shipped files checked for {' and '.join(cpus)}: {len(inspected):,}")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 
 from airflow_pyspark_hetero.cli.connections import connection_named
-from airflow_pyspark_hetero.envs.installed import Packages, package_lines
+from airflow_pyspark_hetero.envs.installed import Packages, describe_packages, package_lines
+from airflow_pyspark_hetero.envs.manifest import Manifest, read_manifest
 from airflow_pyspark_hetero.envs.resolve import packages_in_entry
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError, StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
@@ -25,9 +27,11 @@ from airflow_pyspark_hetero.tables import format_table
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    listing = actions.add_parser("list", help="show each entry's size and last use")
+    listing = actions.add_parser("list", help="show each entry's size, last use and named packages")
     listing.add_argument(
-        "--packages", action="store_true", help="also what is installed; each archive is read once for that"
+        "--packages",
+        action="store_true",
+        help="also all that is installed; each archive is read once for that",
     )
     pruning = actions.add_parser("prune", help="show, or with --delete remove, entries that have gone unused")
     pruning.add_argument(
@@ -53,29 +57,47 @@ def run(options: argparse.Namespace) -> int:
     settings = connection_named(options.conn_id or (None if options.store else DEFAULT_CONN_ID))
     settings = replace(settings, archive_store=options.store or settings.archive_store)
     with Cluster(ClusterConfig.read(settings)) as cluster:
-        store = cluster.store
+        store, manifests = cluster.store, {}
         with explained(store.location()):
             if options.action == "list":
                 found, summary = list_entries(store), "Stored"
+                manifests = _manifests((each.name for each in found), store)
             else:
                 tags = _tags_of_running_jobs(cluster, store)
-                named = {entry_name(location) for location in settings.envs.values()}
+                named = set(filter(None, map(entry_name, settings.envs.values())))
+                named |= {each.base for each in _manifests(named, store).values()}
                 found, summary = _remove(store, options, lambda name: name in named or is_used(name, tags))
         wants_packages = options.action == "list" and options.packages
         packages = _packages(found, cluster) if wants_packages else {}
     if options.json:
         entries = {each.name: asdict(each) for each in found}
+        for name, manifest in manifests.items():
+            entries[name] |= {"named": _named(manifest), "base": manifest.base or None}
         for name, installed in packages.items():
             entries[name]["packages"] = installed
         print(json.dumps({"store": store.location(), "entries": list(entries.values())}, indent=2))
         return 0
     if found:
-        print(format_table(("Entry", "Size", "Last used", "Kept"), map(_row, found)))
+        rows = [_row(each, manifests.get(each.name)) for each in found]
+        print(format_table(("Entry", "Size", "Last used", "Kept", "Holds" if manifests else ""), rows))
     for name, installed in packages.items():
         print(f"{name}, for {' and '.join(installed)}:", *package_lines(installed), sep="\n")
     megabytes = sum(each.size for each in found) / 1e6
     print(f"{summary}: {len(found)} entries, {megabytes:,.1f} MB in {store.location()}")
     return 0
+
+
+def _manifests(names: Iterable[str], store: Store) -> dict[str, Manifest]:
+    found = {}
+    for name in names:
+        with suppress(FileNotFoundError, PermissionError):
+            found[name] = read_manifest(store.files, store.path(name))
+    return {name: manifest for name, manifest in found.items() if manifest}
+
+
+def _named(manifest: Manifest) -> Packages:
+    named = {"python", *manifest.named}
+    return {cpu: {it: each[it] for it in each if it in named} for cpu, each in manifest.packages.items()}
 
 
 def _packages(entries: list[StoredArchive], cluster: Cluster) -> dict[str, Packages]:
@@ -122,10 +144,12 @@ def _tags_of_running_jobs(cluster: Cluster, store: Store) -> set[str]:
         ) from None
 
 
-def _row(entry: StoredArchive) -> tuple[str, ...]:
+def _row(entry: StoredArchive, manifest: Manifest | None) -> tuple[str, ...]:
+    holds = ", ".join(describe_packages(_named(manifest)).values()) if manifest else ""
     return (
         entry.name,
         f"{entry.size / 1e6:,.1f} MB",
         f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}",
         "yes" if entry.kept else "",
+        f"{holds}; a layer over {manifest.base}" if manifest and manifest.base else holds,
     )

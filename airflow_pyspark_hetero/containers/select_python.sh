@@ -7,7 +7,7 @@
 #   export_variables  the task's env_vars, exactly as given
 #   export_loader_variables  those among them that we add to
 #   restore_argument  sets argument to the text that a stand-in stands for
-base=$PWD shipped='' root='' interpreter='' modules='' libstdcxx='' certificates='' activation=''
+base=$PWD shipped='' root='' interpreter='' layer='' modules='' libstdcxx='' certificates='' activation=''
 restore_arguments='' argument='' one_attempt='' in_container='' python='' cpu_files='' hooks='' last_path=''
 # @job@
 
@@ -31,7 +31,8 @@ discover() {
             fi
         done
     done
-    fail "$root on $(uname -n) has no bin/python3 or bin/python. Pack the whole environment."
+    fail "$root on $(uname -n) has no bin/python3 or bin/python. Pack the whole environment," \
+        "or build it with --self-contained."
 }
 
 # YARN does not count a lost node or a preemption against the attempts that it was allowed.
@@ -50,6 +51,11 @@ if [ -z "$python" ]; then
     python=$root/$interpreter
     unset PYTHONHOME PYTHONUSERBASE PYTHONEXECUTABLE
     export PYTHONNOUSERSITE=1 CONDA_PREFIX="$root" PATH="$root/bin${PATH:+:$PATH}"
+fi
+if [ -n "$layer" ]; then
+    case $layer in /*) ;; *) layer=$base/$layer ;; esac
+    # A .pth file in the environment makes it a site folder.
+    export PYSPARK_HETERO_LAYER="$layer" PATH="$layer/bin:$PATH"
 fi
 if [ -n "$certificates" ] && [ -f "$root/$certificates" ]; then
     export SSL_CERT_FILE="${SSL_CERT_FILE:-$root/$certificates}"

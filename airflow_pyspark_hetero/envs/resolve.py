@@ -1,17 +1,16 @@
-"""From requirements or archive locations to checked archives that Spark can ship."""
+"""From archive locations to checked archives that Spark can ship."""
 
 from __future__ import annotations
 
 import logging
-import uuid
+import posixpath
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from airflow_pyspark_hetero.cache import cache_folder, temporary_folder
+from airflow_pyspark_hetero.cache import cache_folder
 from airflow_pyspark_hetero.digests import digest_of_files, digest_of_text
-from airflow_pyspark_hetero.envs import build
 from airflow_pyspark_hetero.envs.inspect import (
     CONTENTS_VERSION,
     Contents,
@@ -22,10 +21,12 @@ from airflow_pyspark_hetero.envs.inspect import (
     judge,
 )
 from airflow_pyspark_hetero.envs.installed import Packages
+from airflow_pyspark_hetero.envs.manifest import Manifest, read_manifest
 from airflow_pyspark_hetero.envs.unpack import unpacked
 from airflow_pyspark_hetero.errors import ArchiveError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.hadoop.files import (
+    FileSystem,
     LocalFiles,
     NoClientError,
     UnavailableError,
@@ -33,7 +34,7 @@ from airflow_pyspark_hetero.hadoop.files import (
     local_path,
     scheme_of,
 )
-from airflow_pyspark_hetero.store.entries import DEFAULT_NAME, FORMAT, Store, entry_name, explained
+from airflow_pyspark_hetero.store.entries import DEFAULT_NAME, Store, entry_name, explained
 from airflow_pyspark_hetero.store.marks import mark_kept, mark_used
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,10 @@ class Archive:
     key: str = ""
     contents: Contents | None = None
     unread: str = ""
+    layer: Archive | None = None
+    """What goes over this one, if a layer was named. `contents` then has the packages of both."""
+    manifest: Manifest | None = None
+    """Read only for a layer."""
 
     def environment_for(self, architecture: str) -> Environment | None:
         return self.contents.environment_for(architecture) if self.contents else None
@@ -77,50 +82,11 @@ def open_store(location: str | None, file_systems: FileSystems) -> Store:
         return Store(files, root)
 
 
-def build_note(request: build.Request) -> str:
-    """The name of the store's note that says which entry this request gave."""
-    return f"built-{request.key}"
-
-
-def build_or_reuse(
-    request: build.Request,
-    store: Store,
-    *,
-    refresh: bool = False,
-    progress: build.Progress | None = None,
-    keep: bool = False,
-) -> tuple[str, build.Report | None]:
-    """The archive's location, and a report unless a stored archive was reused.
-
-    `keep` is for a location that is handed to a user: nothing would build it again after a prune.
-    """
-    note, report = build_note(request), None
-    with explained(store.location()):
-        # Each build writes a new note, so tasks that refresh together accept the first one's result.
-        outdated = store.read_note(note) if refresh else None
-        if not (name := _claim_build(store, note, outdated)):
-            with store.lock(request.key, "building the same environments") as lock:
-                if not (name := _claim_build(store, note, outdated)):
-                    name = None if refresh else _upload_local_build(store, note)
-                    if not name:
-                        name, report = _build_into(store, request, refresh, progress)
-                    lock.confirm()
-                    if successors := _claim_build(store, note, outdated, unless=name):
-                        name, report = successors, None
-                    else:
-                        store.write_note(note, f"{name} {uuid.uuid4().hex}")
-        if keep:
-            mark_kept(store.files, store.path(name))
-    return store.location(name), report
-
-
 def inspect_archives(
     envs: Mapping[str, str], file_systems: FileSystems, store: Store | None
 ) -> dict[str, Archive]:
     """Each distinct location is read once, and not at all if the store remembers it."""
-    archives = {
-        location: _inspect(location, file_systems, store) for location in dict.fromkeys(envs.values())
-    }
+    archives = {each: _inspect_with_base(each, file_systems, store) for each in dict.fromkeys(envs.values())}
     return {architecture: archives[location] for architecture, location in envs.items()}
 
 
@@ -130,8 +96,10 @@ def installed_packages(archives: Mapping[str, Archive]) -> Packages:
 
 def packages_in_entry(name: str, file_systems: FileSystems, store: Store) -> Packages:
     """Empty for an entry that holds no environment. Looking does not count as using it."""
-    contents = _inspect(store.location(name), file_systems, store, is_use=False).contents
-    environments = contents.environments if contents else ()
+    archive = _inspect(store.location(name), file_systems, store, is_use=False)
+    if archive.manifest:
+        return archive.manifest.packages
+    environments = archive.contents.environments if archive.contents else ()
     return {each.architecture or each.root: each.packages for each in environments}
 
 
@@ -152,10 +120,11 @@ def judge_archives(
 
 def upload_archives(
     archives: Mapping[str, Archive], file_systems: FileSystems, store: Store
-) -> dict[str, str]:
-    """Where Spark should take each archive from. No two of those files share a name."""
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Where Spark should take each archive from, and each layer. No two of those files share a name."""
+    layers = {architecture: each.layer for architecture, each in archives.items() if each.layer}
     shipped: dict[str, str] = {}
-    for archive in archives.values():
+    for archive in (*archives.values(), *layers.values()):
         location, suffix = archive.location, archive_suffix(archive.location)
         if location in shipped:
             continue
@@ -166,7 +135,10 @@ def upload_archives(
             shipped[location] = _copy_into(store, archive, file_systems)
         else:
             shipped[location] = location
-    return {architecture: shipped[archive.location] for architecture, archive in archives.items()}
+    return (
+        {architecture: shipped[archive.location] for architecture, archive in archives.items()},
+        {architecture: shipped[layer.location] for architecture, layer in layers.items()},
+    )
 
 
 def unpack_here(archive: Archive, file_systems: FileSystems) -> AbstractContextManager[Path]:
@@ -181,36 +153,27 @@ def _open_local_store(reason: object) -> Store:
         return Store(LocalFiles(), folder)
 
 
-def _claim_build(store: Store, note: str, outdated: str | None, unless: str = "") -> str | None:
-    text = store.read_note(note)
-    name = text.split()[0] if text and text != outdated else None
-    return name if name and name != unless and store.claim(name) else None
-
-
-def _upload_local_build(store: Store, note: str) -> str | None:
-    """A build that was kept on this machine while the user's home had no store keeps its versions."""
-    if store.folder != f"{store.files.home}/{DEFAULT_NAME}/{FORMAT}" or store.read_note(note):
-        return None
-    local = cache_folder("store") / FORMAT
+def _inspect_with_base(location: str, file_systems: FileSystems, store: Store | None) -> Archive:
+    layer = _inspect(location, file_systems, store)
+    if not layer.manifest:
+        return layer
     try:
-        return store.publish_file(local / (local / "notes" / note).read_text().split()[0], ".tar.gz")
-    except FileNotFoundError:
-        return None
-
-
-def _build_into(
-    store: Store, request: build.Request, refresh: bool, progress: build.Progress | None
-) -> tuple[str, build.Report]:
-    with temporary_folder() as folder:
-        output = folder / "environments.tar.gz"
-        report = build.build(request, output, progress, refresh=refresh)
-        return store.publish_file(output, ".tar.gz"), report
+        base = _inspect(posixpath.join(posixpath.dirname(location), layer.manifest.base), file_systems, store)
+    except ArchiveError as error:
+        raise ArchiveError(
+            f"{location} holds only a project's own files, and needs {layer.manifest.base} beside it. "
+            f"Copy both, or build with --self-contained. {error}"
+        ) from None
+    assert base.contents  # the layer's own client has read it
+    both = layer.manifest.packages
+    environments = [replace(it, packages=both.get(it.root, it.packages)) for it in base.contents.environments]
+    return replace(base, contents=replace(base.contents, environments=tuple(environments)), layer=layer)
 
 
 def _inspect(
     location: str, file_systems: FileSystems, store: Store | None, *, is_use: bool = True
 ) -> Archive:
-    suffix = archive_suffix(location)
+    archive_suffix(location)  # refuses a name that YARN would not unpack
     try:
         files, path = file_systems.resolve(location)
         if is_use and entry_name(path) and not (store and location in store.claimed):
@@ -225,14 +188,8 @@ def _inspect(
             key = digest_of_files([Path(path)])
         else:
             key = digest_of_text(files.location(path), status.size, status.modified)
-        note = f"contents-{digest_of_text(CONTENTS_VERSION, key, suffix)}"
-        if store:
-            # A damaged or private note is only a missed shortcut.
-            with explained(store.location()), suppress(ValueError, PermissionError):
-                return Archive(location, key, Contents.from_json(store.read_note(note) or ""))
-        log.info("Checking %s", location)
-        with files.open(path) as file:
-            contents = examine(file, location)
+        contents = _examine_once(files, path, location, key, store)
+        manifest = None if contents.environments else read_manifest(files, path)
     except NoClientError as error:
         return Archive(location, unread=str(error))
     except UnavailableError as error:
@@ -240,10 +197,22 @@ def _inspect(
     except OSError as error:
         remedy = " Let this user read it." if isinstance(error, PermissionError) else ""
         raise ArchiveError(f"The archive {location} cannot be read: {error}.{remedy}") from None
+    return Archive(location, key, contents, manifest=manifest if manifest and manifest.base else None)
+
+
+def _examine_once(files: FileSystem, path: str, location: str, key: str, store: Store | None) -> Contents:
+    note = f"contents-{digest_of_text(CONTENTS_VERSION, key, archive_suffix(location))}"
+    if store:
+        # A damaged or private note is only a missed shortcut.
+        with explained(store.location()), suppress(ValueError, PermissionError):
+            return Contents.from_json(store.read_note(note) or "")
+    log.info("Checking %s", location)
+    with files.open(path) as file:
+        contents = examine(file, location)
     if store:
         with suppress(OSError):  # a store that we may only read still serves
             store.write_note(note, contents.to_json())
-    return Archive(location, key, contents)
+    return contents
 
 
 def _describe_missing(location: str, path: str) -> str:

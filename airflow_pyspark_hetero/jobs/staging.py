@@ -19,13 +19,13 @@ from airflow_pyspark_hetero.digests import digest_of_text
 from airflow_pyspark_hetero.envs.installed import describe_packages
 from airflow_pyspark_hetero.envs.resolve import (
     Archive,
-    build_or_reuse,
     inspect_archives,
     installed_packages,
     judge_archives,
     unpack_here,
     upload_archives,
 )
+from airflow_pyspark_hetero.envs.stored_builds import build_or_reuse
 from airflow_pyspark_hetero.errors import ArchiveError, SettingsError, StoreError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.job_files import pack_folders, stage_cpu_files
@@ -46,8 +46,9 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: S
         application, packages = _stage_application(job, cluster), _stage_packages(job, cluster)
         cpu_files = stage_cpu_files(job, cluster)
     own_python, own_version = _own_driver_python(job, cluster)
-    archives = _checked_archives(job, cluster, own_version)
-    locations = upload_archives(archives, cluster.file_systems, cluster.store)
+    envs, raised_glibc = _build(job, cluster)
+    archives = _checked_archives(envs, job, cluster, own_version)
+    locations, layers = upload_archives(archives, cluster.file_systems, cluster.store)
     runs_archive_here = not job.in_cluster and not own_python
     spark_files = store_spark_files(cluster, archives, also_local=runs_archive_here)
     driver = LocalDriver(own_python) if own_python else None
@@ -60,6 +61,9 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: S
         application=application,
         archives=locations,
         environments={name: each.environment_for(name) for name, each in archives.items()},
+        layers=layers,
+        named_packages=_named_packages(job, archives),
+        raised_glibc=raised_glibc,
         packages=packages,
         cpu_files=cpu_files,
         hooks=_stage_hooks(archives, cluster),
@@ -75,7 +79,7 @@ def stage(job: Job, cluster: Cluster, result_file: ResultFile, excluded_nodes: S
 
 def named_versions(job: Job, staged: StagedFiles) -> list[str]:
     """What each package that the requirements name came to."""
-    named = job.request.named_packages if job.request else set()
+    named = staged.named_packages if job.request else ()
     installed = {cpu: each.packages for cpu, each in staged.environments.items() if each}
     return [text for name, text in describe_packages(installed).items() if name in named]
 
@@ -150,16 +154,25 @@ def _own_driver_python(job: Job, cluster: Cluster) -> tuple[str | None, str | No
     return None, None
 
 
-def _checked_archives(job: Job, cluster: Cluster, driver_version: str | None) -> dict[str, Archive]:
-    envs = job.envs
-    if job.request:
-        log.info(
-            "The job gets Python %s, for Spark %s",
-            job.request.python_version,
-            cluster.config.spark.version or "of an unknown version",
-        )
-        location, _ = build_or_reuse(job.request, cluster.store, refresh=job.spec.refresh_requirements)
-        envs = dict.fromkeys(job.architectures, location)
+def _build(job: Job, cluster: Cluster) -> tuple[Mapping[str, str], str | None]:
+    """Each architecture's archive, and the glibc if it had to be raised."""
+    if not job.request:
+        return job.envs, None
+    spark = cluster.config.spark.version or "of an unknown version"
+    log.info("The job gets Python %s, for Spark %s", job.request.python_version, spark)
+    built = build_or_reuse(job.request, cluster.store, refresh=job.spec.refresh_requirements)
+    return dict.fromkeys(job.architectures, built.location), built.raised_glibc
+
+
+def _named_packages(job: Job, archives: Mapping[str, Archive]) -> set[str]:
+    """Only its build tells the name of a project that was given as a folder."""
+    manifests = [each.layer.manifest for each in archives.values() if each.layer and each.layer.manifest]
+    return (job.request.named_packages if job.request else set()).union(*(each.named for each in manifests))
+
+
+def _checked_archives(
+    envs: Mapping[str, str], job: Job, cluster: Cluster, driver_version: str | None
+) -> dict[str, Archive]:
     archives = inspect_archives(envs, cluster.file_systems, cluster.store)
     findings = judge_archives(
         archives,
@@ -185,4 +198,7 @@ def _unpack_driver(archive: Archive, cluster: Cluster, compiled_pyspark: Path | 
     folder = cluster.held.enter_context(unpack_here(archive, cluster.file_systems))
     environment = archive.environment_for(host_architecture())
     interpreter = folder / environment.root / environment.interpreter if environment else folder
-    return LocalDriver(str(interpreter), Choice(str(folder), environment), compiled_pyspark)
+    layer = (
+        cluster.held.enter_context(unpack_here(archive.layer, cluster.file_systems)) if archive.layer else ""
+    )
+    return LocalDriver(str(interpreter), Choice(str(folder), environment, str(layer)), compiled_pyspark)

@@ -107,6 +107,7 @@ def _s3_keys(variables: Mapping[str, str], config: ClusterConfig) -> dict[str, s
 def _tags(job: Job, config: ClusterConfig, staged: StagedFiles, identity: Identity) -> list[str]:
     used = [
         *staged.archives.values(),
+        *staged.layers.values(),
         staged.spark_jars or "",
         staged.compiled_pyspark or "",
         staged.hooks or "",

@@ -189,6 +189,8 @@ class Plan:
         for architecture, location in self.staged.archives.items():
             own = ENVIRONMENT_ALIASES.get(architecture, f"ENV_{architecture.upper()}")
             aliases[location] = "ENVS" if location in aliases else own
+        for number, location in enumerate(dict.fromkeys(self.staged.layers.values()), 1):
+            aliases[location] = f"ENV_LAYER_{number}"
         return aliases
 
     @cached_property
@@ -208,9 +210,10 @@ class Plan:
         return {name: real for real, name in self._stand_ins.items()}
 
     def _selector(self) -> str:
+        layers = {cpu: self._aliases[location] for cpu, location in self.staged.layers.items()}
         choices = {
-            architecture: Choice(self._aliases[location], self.staged.environments.get(architecture))
-            for architecture, location in self.staged.archives.items()
+            cpu: Choice(self._aliases[location], self.staged.environments.get(cpu), layers.get(cpu, ""))
+            for cpu, location in self.staged.archives.items()
         }
         return selector_text(
             choices,

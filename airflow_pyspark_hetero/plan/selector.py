@@ -23,6 +23,8 @@ class Choice:
 
     folder: str
     environment: Environment | None = None
+    layer: str = ""
+    """Where the project's own files are unpacked, if they come apart."""
 
 
 def selector_text(
@@ -96,6 +98,7 @@ def _settings(choice: Choice) -> dict[str, str]:
     return {
         "root": posixpath.join(choice.folder, environment.root).rstrip("/"),
         "interpreter": environment.interpreter,
+        "layer": choice.layer,
         "libstdcxx": "lib/libstdc++.so.6" if environment.has_libstdcxx else "",
         "certificates": environment.ca_bundle or "",
         "activation": _activation(environment),

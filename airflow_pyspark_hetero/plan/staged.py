@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,11 @@ class StagedFiles:
     archives: Mapping[str, str]
     """The location of each architecture's environment."""
     environments: Mapping[str, Environment | None] = field(default_factory=dict)
+    layers: Mapping[str, str] = field(default_factory=dict)
+    """The location of what goes over an architecture's environment."""
+    named_packages: Collection[str] = ()
+    raised_glibc: str | None = None
+    """What the nodes need, if nobody has said that they have it."""
     packages: Path | None = None
     """The folders among py_files, as one archive."""
     cpu_files: Path | None = None

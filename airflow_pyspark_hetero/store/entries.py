@@ -2,7 +2,8 @@
 
 <store>/v1/<digest><suffix>        an entry
 <store>/v1/used/<entry>...         marks that tell prune what to spare; see marks.py
-<store>/v1/notes/built-<key>       the entry that was built for that request
+<store>/v1/notes/built-<key>       the entry built for that request, a random word, and a layer's base
+<store>/v1/notes/nodes-<key>       what a probe found on a cluster's nodes; it may be deleted
 <store>/v1/notes/contents-<key>    what a check found in an archive; it may be deleted
 <store>/v1/partial/<random>        uploads under way
 <store>/v1/locks/<key>.<n>         builds and uploads under way

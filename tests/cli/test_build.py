@@ -80,7 +80,7 @@ def test_build_reuse_and_refresh(tmp_path):
 
 
 @pytest.mark.packages
-def test_the_glibc_is_raised_as_far_as_needed_and_tasks_never_get_that_archive(tmp_path):
+def test_the_glibc_is_raised_as_far_as_needed_unless_one_is_given(tmp_path):
     make_wheel(tmp_path, "fast", "1", "py3-none-manylinux_2_26_x86_64")
     with serve_index(tmp_path) as index:
         Path("requirements.txt").write_text(f"-i {index.url}/simple\nfast")

@@ -6,7 +6,8 @@ import uuid
 import pytest
 
 from airflow_pyspark_hetero.envs import build
-from airflow_pyspark_hetero.envs.resolve import build_or_reuse, inspect_archives, open_store
+from airflow_pyspark_hetero.envs.resolve import inspect_archives, open_store
+from airflow_pyspark_hetero.envs.stored_builds import build_or_reuse
 from airflow_pyspark_hetero.errors import ArchiveError, StoreError
 from airflow_pyspark_hetero.hadoop import remote
 from tests.hadoop.relay import Relay
@@ -58,11 +59,11 @@ def test_a_user_with_no_home_has_a_local_store_whose_builds_follow_them(sandbox,
     files.make_folder(homes, 0o555)
     request = build.read_request(["six"])
     monkeypatch.setattr(build, "build", lambda _, output, *__, **___: output.write_text(uuid.uuid4().hex))
-    local, _ = build_or_reuse(request, open_store(None, systems))
+    local = build_or_reuse(request, open_store(None, systems)).location
     assert local.startswith(f"{own_cache}/store/v1/")
     files.delete_folder(homes)
     files.make_folder(homes, 0o755)
-    moved, _ = build_or_reuse(request, open_store(None, systems))
+    moved = build_or_reuse(request, open_store(None, systems)).location
     assert moved.endswith(f"{homes}/ann/.pyspark-hetero/v1/{local.rpartition('/')[2]}")
 
 

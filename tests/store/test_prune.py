@@ -1,7 +1,8 @@
 import pytest
 
 from airflow_pyspark_hetero.envs import build
-from airflow_pyspark_hetero.envs.resolve import build_or_reuse, inspect_archives
+from airflow_pyspark_hetero.envs.resolve import inspect_archives
+from airflow_pyspark_hetero.envs.stored_builds import build_or_reuse
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.store.entries import Store
 from airflow_pyspark_hetero.store.prune import list_entries, prune
@@ -39,7 +40,7 @@ def test_it_spares_what_no_task_would_make_again(location, own_cache, monkeypatc
         pack(output, environment("x86_64", files={"key": request.key}))
 
     def built(package, **options):
-        return build_or_reuse(build.read_request([package]), store, **options)[0]
+        return build_or_reuse(build.read_request([package]), store, **options).location
 
     monkeypatch.setattr(build, "build", fake_build)
     store = store_at(location)

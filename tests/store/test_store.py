@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_pyspark_hetero.envs import build
-from airflow_pyspark_hetero.envs.resolve import build_or_reuse, inspect_archives, upload_archives
+from airflow_pyspark_hetero.envs.resolve import inspect_archives, upload_archives
+from airflow_pyspark_hetero.envs.stored_builds import build_or_reuse
 from airflow_pyspark_hetero.errors import ArchiveError, StoreError
 from airflow_pyspark_hetero.hadoop.files import LocalFiles
 from airflow_pyspark_hetero.store import locks
@@ -71,10 +72,10 @@ def test_fifty_tasks_make_one_build_and_one_refresh(tmp_path, own_cache, monkeyp
     monkeypatch.setattr(locks, "POLL_SECONDS", 0.005)
     store, request = Store(LocalFiles(), str(tmp_path / "store")), build.read_request(["six"])
     with ThreadPoolExecutor(50) as pool:
-        first = set(pool.map(lambda _: build_or_reuse(request, store)[0], range(50)))
-        second = set(pool.map(lambda _: build_or_reuse(request, store, refresh=True)[0], range(10)))
+        first = set(pool.map(lambda _: build_or_reuse(request, store).location, range(50)))
+        second = set(pool.map(lambda _: build_or_reuse(request, store, refresh=True).location, range(10)))
     assert builds == [False, True] and len(first) == len(second) == 1 and first != second
-    assert {build_or_reuse(request, store)[0]} == second
+    assert {build_or_reuse(request, store).location} == second
 
 
 def test_a_build_that_was_taken_over_yields_to_its_successor(tmp_path, own_cache, monkeypatch):
@@ -84,14 +85,15 @@ def test_a_build_that_was_taken_over_yields_to_its_successor(tmp_path, own_cache
         output.write_text("slow")
         next((tmp_path / "store/v1/locks").iterdir()).unlink()
         monkeypatch.setattr(build, "build", lambda request, output, *_, **__: output.write_text("successor"))
-        results.append(build_or_reuse(request, store)[0])
+        results.append(build_or_reuse(request, store).location)
 
     monkeypatch.setattr(build, "build", stalled)
-    assert [build_or_reuse(request, store)[0]] == results == [build_or_reuse(request, store)[0]]
+    assert [build_or_reuse(request, store).location] == results == [build_or_reuse(request, store).location]
 
 
 # The SHA-256 of "archive" and a request's key, cut as 0.1.0 cut them.
-ENTRY, REQUEST = "0eb3e36bfb24dcd9bb1d1bece1531216.tar.gz", SimpleNamespace(key="0123456789abcdef")
+ENTRY = "0eb3e36bfb24dcd9bb1d1bece1531216.tar.gz"
+REQUEST = SimpleNamespace(**vars(build.read_request([])), projects={}, key="0123456789abcdef")
 
 
 def test_a_store_of_layout_v1_opens(tmp_path, own_cache):
@@ -105,7 +107,8 @@ def test_a_store_of_layout_v1_opens(tmp_path, own_cache):
     os.utime(tmp_path / "v1" / ENTRY, (1000, 1000))
     os.utime(tmp_path / f"v1/used/{ENTRY}@ann", (2000, 2000))
     assert [(each.name, each.last_used) for each in list_entries(store_at(tmp_path))] == [(ENTRY, 2000)]
-    assert build_or_reuse(REQUEST, store_at(tmp_path)) == (f"{tmp_path}/v1/{ENTRY}", None)
+    built = build_or_reuse(REQUEST, store_at(tmp_path))
+    assert (built.location, built.is_reused) == (f"{tmp_path}/v1/{ENTRY}", True)
 
 
 def test_a_new_store_has_layout_v1(tmp_path, own_cache, monkeypatch):
@@ -160,7 +163,7 @@ def test_archives_on_hdfs_are_read_once_and_may_share_a_name(hdfs, tmp_path, own
     assert inspect_archives(envs, file_systems(), store) == archives
     assert sum(line.startswith("Checking") for line in task_log) == 2
     assert (
-        len({uri.rpartition("/")[2] for uri in upload_archives(archives, file_systems(), store).values()})
+        len({uri.rpartition("/")[2] for uri in upload_archives(archives, file_systems(), store)[0].values()})
         == 2
     )
     with pytest.raises(ArchiveError, match=r"denied.*Let this user read it"):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 
 from airflow_pyspark_hetero.architectures import host_architecture
@@ -35,11 +35,12 @@ from airflow_pyspark_hetero.envs.build.uv import Uv, with_locked_requirements
 from airflow_pyspark_hetero.envs.build.wheels import Wheels
 from airflow_pyspark_hetero.envs.build.workspace import open_workspace
 from airflow_pyspark_hetero.envs.inspect.conda import MANIFEST
+from airflow_pyspark_hetero.envs.layers import finder_of_layer, limits_met, top_modules
+from airflow_pyspark_hetero.envs.manifest import Manifest
 from airflow_pyspark_hetero.errors import BuildError
 
 log = logging.getLogger(__name__)
 
-MANIFEST_FORMAT = 1
 _CXX_RUNTIME = "libstdc++.so.6"
 
 
@@ -96,13 +97,11 @@ def _build(request: Request, output: Path, progress: Progress, refresh: bool, st
             listing |= {f"{arch}/{path}": file for path, file in files.items()}
             packages[arch] = dict(sorted((packages[arch] | versions).items()))
         warn_of_newer(packages[targets[0]], request.spark)
-        manifest = {
-            "format": MANIFEST_FORMAT,
-            "python": python_version,
-            "glibc": request.glibc,
-            "environments": {arch: {"packages": packages[arch]} for arch in targets},
-        }
-        listing[MANIFEST] = file_holding("", json.dumps(manifest, indent=1).encode())
+        named = sorted(request.named_packages & {name for each in packages.values() for name in each})
+        manifest = Manifest(python_version, request.glibc, packages, named)
+        if request.layered:
+            manifest = _prepare_for_layer(request, listing, wheel_prefixes, manifest)
+        listing[MANIFEST] = file_holding("", manifest.to_bytes())
         totals = Packer(workspace, python, python_version).write(listing, output, progress)
     return Report(
         output=output,
@@ -115,6 +114,23 @@ def _build(request: Request, output: Path, progress: Progress, refresh: bool, st
         package_bytes=dict(totals.package_bytes.most_common()),
         seconds=time.monotonic() - started,
     )
+
+
+def _prepare_for_layer(
+    request: Request, listing: Listing, wheel_prefixes: dict[str, list[Path]], manifest: Manifest
+) -> Manifest:
+    """Adds the file that finds the layer, and notes what later layers must keep to."""
+    modules = top_modules(path.partition("/")[2] for path in listing)
+    path, text = finder_of_layer(request.site_packages)
+    listing |= {f"{arch}/{path}": file_holding("python", text) for arch in request.architectures}
+    lines = [*request.pip.requirements, *request.pip.constraints]
+    places = [prefix / request.site_packages for prefixes in wheel_prefixes.values() for prefix in prefixes]
+    places += [line.path for line in lines if line.path and line.name in request.layered]
+    required = [
+        each for package in distributions(path=[*map(str, places)]) for each in package.requires or []
+    ]
+    limits = limits_met(request.layered, [*required, *(line.before for line in lines)])
+    return replace(manifest, modules=modules, limits=limits)
 
 
 def _install_wheels(wheels: Wheels, progress: Progress) -> dict[str, list[Path]]:

@@ -31,12 +31,15 @@ class UvLock:
     folder: Path
     with_project: bool
     digest: str
+    has_code: bool
+    """Whether it installs anything from this machine."""
 
 
 @dataclass(frozen=True)
 class Project:
     requires_python: str = ""
     uv_lock: UvLock | None = None
+    lock_names: tuple[str, ...] = ()
 
 
 def is_project(path: Path) -> bool:
@@ -81,16 +84,18 @@ def _read_project(path: Path, pip: RequirementsReader) -> Project:
     if (folder / "uv.lock").is_file() and path.name != "poetry.lock":
         lock = _load(folder / "uv.lock")
         _check_is_current(lock, project)
-        digest = _digest_lock(folder, lock, with_project=not is_pyproject)
-        return Project(lock.get("requires-python", python), UvLock(folder, not is_pyproject, digest))
+        named = (project.get("name", ""), *(Requirement(it).name for it in project.get("dependencies", [])))
+        return Project(lock.get("requires-python", python), _read_lock(folder, lock, not is_pyproject), named)
 
     lines = list(project.get("dependencies", []))
     names = {canonicalize_name(Requirement(line).name) for line in lines}
-    if names & set(map(canonicalize_name, uv_settings.get("sources", {}))):
+    has_sources = names & set(map(canonicalize_name, uv_settings.get("sources", {})))
+    if has_sources or uv_settings.get("override-dependencies"):
         raise ValueError(
-            "`tool.uv.sources` is followed only through a uv.lock beside it. Run `uv lock`, or for a "
-            "workspace's member, `uv export -o requirements.txt`."
+            f"`tool.uv.{'sources' if has_sources else 'override-dependencies'}` is followed only through a "
+            "uv.lock beside it. Run `uv lock`, or for a workspace's member, `uv export -o requirements.txt`."
         )
+    _add(pip, uv_settings.get("constraint-dependencies", []), file, constraints=True)
     if "poetry" in tools or (folder / "poetry.lock").is_file():
         settings = tools.get("poetry", {})
         python = python or poetry.read_python(settings)
@@ -138,12 +143,12 @@ def _check_is_current(lock: Table, project: Table) -> None:
             raise ValueError(f"uv.lock was made before pyproject.toml asked for {wanted}. Run `uv lock`.")
 
 
-def _digest_lock(folder: Path, lock: Table, *, with_project: bool) -> str:
+def _read_lock(folder: Path, lock: Table, with_project: bool) -> UvLock:
     sources = [package.get("source", {}) for package in lock.get("package", [])]
     paths = [source[kind] for source in sources for kind in _LOCAL_SOURCES if kind in source]
     contents = [source_digest(folder / path) for path in paths if with_project or path != "."]
     lines = [without_credentials(line) for line in read_text(folder / "uv.lock").splitlines()]
-    return digest_of_text(repr([lines, contents, with_project]))
+    return UvLock(folder, with_project, digest_of_text(repr([lines, contents, with_project])), bool(contents))
 
 
 def _pylock_lines(lock: Table, folder: Path) -> Iterator[str]:

@@ -64,7 +64,8 @@ def relocate(listing: Listing, with_prefix: set[str], variables: Iterable[tuple[
         elif re.fullmatch(r"lib/python[\d.]+/ssl\.py", path):
             entry.replace(entry.read() + _SSL_ENDING)
         elif (path.startswith("bin/") or path in with_prefix) and entry.head().startswith(b"#!"):
-            _relocate_script(path, entry)
+            python = posixpath.relpath("/bin/python3", posixpath.dirname(f"/{path}"))
+            _relocate_script(entry, f'$(dirname -- "$(readlink -f -- "$0")")/{python}')
     exported |= dict(variables)
     lines = [
         f"export {name}={shlex.quote(str(value))}\n"
@@ -78,6 +79,13 @@ def relocate(listing: Listing, with_prefix: set[str], variables: Iterable[tuple[
         )
 
 
+def relocate_layer(listing: Listing) -> None:
+    """A layer's scripts run on the Python of its base."""
+    for path, entry in listing.items():
+        if path.startswith("bin/") and not entry.link and entry.head().startswith(b"#!"):
+            _relocate_script(entry, "$CONDA_PREFIX/bin/python3")
+
+
 def with_prefix_variable(script: bytes) -> bytes:
     """Put $CONDA_PREFIX for the placeholder, in the form that the quotes around it need."""
 
@@ -88,15 +96,15 @@ def with_prefix_variable(script: bytes) -> bytes:
     return _SHELL_TOKEN.sub(replaced, script)
 
 
-def _relocate_script(path: str, entry: ListedFile) -> None:
+def _relocate_script(entry: ListedFile, python: str) -> None:
+    """`python` is expanded by the shell."""
     script = entry.read()
     if shebang := _PYTHON_SHEBANG.match(script):
-        python = posixpath.relpath("/bin/python3", posixpath.dirname(f"/{path}")).encode()
         body = script[shebang.end() :]
         # After a form feed, Python sees a comment and sh a failing command. The usual string
         # trick would break a script that has a docstring and a __future__ import.
-        launch = b'\f#/ 2>/dev/null; exec "$(dirname -- "$(readlink -f -- "$0")")/%s"%s "$0" "$@"'
+        launch = b'\f#/ 2>/dev/null; exec "%s"%s "$0" "$@"' % (python.encode(), shebang["flags"] or b"")
         separator = b" " if body.startswith(b"#") else b"\n"  # a coding comment must stay on line 2
-        entry.replace(b"#!/bin/sh\n" + launch % (python, shebang["flags"] or b"") + separator + body)
+        entry.replace(b"#!/bin/sh\n" + launch + separator + body)
     elif script.startswith(b"#!" + _PLACEHOLDER + b"/bin/"):
         entry.replace(b"#!/usr/bin/env " + script.removeprefix(b"#!" + _PLACEHOLDER + b"/bin/"))

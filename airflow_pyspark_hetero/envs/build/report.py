@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from airflow_pyspark_hetero.envs.build.request import Request
+from airflow_pyspark_hetero.envs.layers import OwnFiles
+
 log = logging.getLogger(__name__)
 
 Progress = Callable[[str, int, int], None]
@@ -32,3 +35,12 @@ class Report:
     package_bytes: Mapping[str, int]
     """Each package's share of `archive_bytes`, largest first."""
     seconds: float
+
+
+@dataclass(frozen=True)
+class Split:
+    own: OwnFiles
+    base: Request
+    """The projects' wheels stand in it for their folders, and its key follows only what they require."""
+    folders: Mapping[Path, Path]
+    """Each of those wheels, to its folder."""

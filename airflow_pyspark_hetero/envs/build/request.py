@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,6 +68,10 @@ class Request:
     python_limits: tuple[str, ...] = ()
     """What the files ask of Python's version."""
     uv_lock: UvLock | None = None
+    lock_names: tuple[str, ...] = ()
+    """What a locked project asks for itself, among all that its lock lists."""
+    layered: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The versions of the projects that are resolved, but left for a layer to install."""
 
     @property
     def spark(self) -> Release:
@@ -97,7 +101,7 @@ class Request:
         additions += self._pyspark_for_delta
         if self.uv_lock:
             additions.append(self.uv_lock.digest)
-        if self.may_raise_glibc:  # such an archive must not be found by those who count on the default
+        if self.may_raise_glibc:  # such an archive must not be found by those who gave the default
             additions.append("or a newer glibc")
         parts = [target, public, self.conda.variables, *additions]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -105,7 +109,16 @@ class Request:
     @property
     def named_packages(self) -> set[str]:
         names = [line.name for line in self.pip.requirements] + [spec.name for spec in self.conda.specs]
-        return {canonicalize_name(name) for name in names if name}
+        return {canonicalize_name(name) for name in self.lock_names or names if name}
+
+    @property
+    def projects(self) -> dict[Path, str]:
+        """The local folders that every CPU installs alike, each with its content's digest."""
+        lines, constraints = self.pip.requirements, self.pip.constraints
+        limited = {line.path for line in [*constraints, *(each for each in lines if ";" in each.after)]}
+        return {
+            it.path: it.content for it in lines if it.path and it.path not in limited and it.path.is_dir()
+        }
 
     @property
     def preferences(self) -> list[str]:
@@ -152,6 +165,10 @@ class Request:
     @property
     def python_minor(self) -> str:
         return ".".join(self.python_version.split(".")[:2])
+
+    @property
+    def site_packages(self) -> str:
+        return f"lib/python{self.python_minor}/site-packages"
 
     def mask(self, text: str) -> str:
         return self.pip.mask(text)
@@ -204,11 +221,12 @@ def read_request(
         may_raise_glibc=raise_glibc and not glibc,
         python_limits=tuple(limits),
         uv_lock=project.uv_lock,
+        lock_names=project.lock_names,
     )
 
 
 def _sorted(pip: PipInput) -> PipInput:
-    return replace(pip, requirements=_sort_lines(pip.requirements), constraints=_sort_lines(pip.constraints))
+    return replace(pip, requirements=sort_lines(pip.requirements), constraints=sort_lines(pip.constraints))
 
 
 def _join_lines(lines: Sequence[str]) -> str:
@@ -219,7 +237,7 @@ def _join_lines(lines: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _sort_lines(lines: Iterable[PipLine]) -> list[PipLine]:
+def sort_lines(lines: Iterable[PipLine]) -> list[PipLine]:
     """Order sways a resolver, so one fixed order lets reordered files share a key and a result."""
     return sorted(set(lines), key=lambda line: without_credentials(line.identity()))
 

@@ -102,6 +102,16 @@ class Uv:
         command = ["pip", "install", str(wheel), *_install_arguments(prefix)[3:], "--no-index", "--no-config"]
         _run_uv([*command, "--no-cache", "--python", str(self.python)], self.request, self.workspace.scratch)
 
+    def build_wheel(
+        self, project: Path, folder: Path, variables: Mapping[str, str], *, offline: bool
+    ) -> None:
+        """The tools have a cache apart from the user's, since `variables` reach their builds too."""
+        command = ["build", str(project), "--wheel", "--out-dir", str(folder), *["--offline"] * offline]
+        command += ["--cache-dir", str(self.workspace.source_builds / "tools")]
+        self._run_with_settings(
+            [*command, *["--no-index"] * self._has_option("--no-index")], variables=variables
+        )
+
     def install_source(
         self,
         pin: Pin,
@@ -156,12 +166,21 @@ class Uv:
         settings: Mapping[str, Any] | None = None,
         build_limits: Sequence[str] = (),
     ) -> str:
-        command = ["pip", *arguments, "--python", str(self.python), "--no-sources"]
-        command += ["--python-version", python or self.python_version]
+        command = ["pip", *arguments, "--python-version", python or self.python_version]
+        options = [line.text() for line in self.request.pip.options if line.name in _OPTIONS_READ_BY_UV]
+        return self._run_with_settings(command, "\n".join([*options, *lines]), settings, build_limits)
+
+    def _run_with_settings(
+        self,
+        arguments: Sequence[str],
+        text: str = "",
+        settings: Mapping[str, Any] | None = None,
+        build_limits: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> str:
+        command = [*arguments, "--python", str(self.python), "--no-sources"]
         if self._has_option("--pre"):
             command += ["--prerelease", "allow"]
-        options = [line.text() for line in self.request.pip.options if line.name in _OPTIONS_READ_BY_UV]
-        text = "\n".join([*options, *lines])
 
         def run(limits: Sequence[str]) -> str:
             with (
@@ -169,7 +188,7 @@ class Uv:
                 self._private_file("\n".join(limits), ".txt") as file,
             ):
                 more = ["--config-file", config, *(["--build-constraints", file] if limits else [])]
-                return _run_uv([*command, *more], self.request, self.workspace.scratch, text)
+                return _run_uv([*command, *more], self.request, self.workspace.scratch, text, variables)
 
         try:
             return run(build_limits)
@@ -218,9 +237,15 @@ def _install_arguments(prefix: Path) -> list[str]:
     ]
 
 
-def _run_uv(arguments: Sequence[str], request: Request, folder: Path, text: str = "") -> str:
+def _run_uv(
+    arguments: Sequence[str],
+    request: Request,
+    folder: Path,
+    text: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> str:
     environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES}
-    environment |= request.indexes.uv_variables | {"UV_NO_WRAP": "1"}
+    environment |= request.indexes.uv_variables | {"UV_NO_WRAP": "1", **(variables or {})}
     environment.pop("UV_CONFIG_FILE", None)
     in_variables = any(f"UV_{name.upper().replace('-', '_')}" in environment for name in _TRUST_SETTINGS)
     if not in_variables and not request.indexes.uv_settings.keys() & _TRUST_SETTINGS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -78,7 +79,10 @@ class Wheels:
         except UnsolvableError as error:
             raise self._explain() or error from None
         self._log_choices(solution)
-        solution = {arch: [pin for pin in pins if pin.name != "pyspark"] for arch, pins in solution.items()}
+        left_out = {"pyspark", *self._request.layered}
+        solution = {
+            arch: [pin for pin in pins if pin.name not in left_out] for arch, pins in solution.items()
+        }
         self._compile(solution)
         if failures := {pin: self._failures[pin] for pin in _sources_in(solution) if pin in self._failures}:
             self._resolver.never_built |= {pin.name for pin in failures if not pin.location}
@@ -134,18 +138,20 @@ class Wheels:
                     self._to_compile.add(pin)
 
     def _has_older_wheel(self, pin: Pin, lines: list[Line]) -> bool:
+        if pin.location or any(line.text == str(pin) for line in lines):
+            return False
         with suppress(UnsolvableError):
-            return not pin.location and bool(
-                self._resolver.solve(lines, self._target, [*self._held_back, pin.name])
-            )
+            return bool(self._resolver.solve(lines, self._target, [*self._held_back, pin.name]))
         return False
 
     def _native_among(self, sources: Iterable[Pin]) -> list[Pin]:
         """Builds the pure ones."""
         native = []
-        for pin in sources:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            trials = {pin: pool.submit(self._sources.try_without_compilers, pin) for pin in sources}
+        for pin, trial in trials.items():
             try:
-                compiler = self._sources.try_without_compilers(pin)
+                compiler = trial.result()
             except SourceError as error:
                 self._failures[pin], compiler = str(error), Compiler.NEEDED
             if compiler is Compiler.NEEDED:

@@ -56,6 +56,26 @@ def make_project(folder, name, version="1.0", module="VALUE = 1\n", before_build
     return folder
 
 
+def write_own_project(folder, value=1, version="1.0", requires=("dep",), files=None):
+    """`mine`, with data and a command. Its build needs `tool`, and only the build tells what it requires."""
+    module = f"import platform\nVALUE = {value}\ndef main(): print(platform.machine(), VALUE)\n"
+    for path, text in {"mine/__init__.py": module, "mine/data.txt": "data", **(files or {})}.items():
+        (folder / "src" / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "src" / path).write_text(text)
+    (folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = ["tool"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    (folder / "backend.py").write_text(
+        f"import pathlib, tool\n{inspect.getsource(make_wheel)}\n"
+        "def build_wheel(folder, config_settings=None, metadata_directory=None):\n"
+        "    paths = sorted(path for path in pathlib.Path('src').rglob('*') if path.is_file())\n"
+        "    files = {str(path.relative_to('src')): path.read_text() for path in paths}\n"
+        f"    more = dict(requires={requires!r}, files=files, scripts='my-command = mine:main')\n"
+        f"    return make_wheel(folder, 'mine', {version!r}, **more).name\n"
+    )
+    return folder
+
+
 def make_sdist(folder, name, version="1.0", **options):
     project = make_project(folder / "projects" / f"{name}-{version}", name, version, **options)
     with tarfile.open(folder / f"{name}-{version}.tar.gz", "w:gz") as sdist:
@@ -80,8 +100,8 @@ def listing_of(files, owner="demo"):
 
 
 @contextmanager
-def serve_index(folder, login=None, tls=None):
-    """Yields the server, with `url` and the `requests` seen. Pages may be cached for ten minutes."""
+def serve_index(folder, login=None, tls=None, max_age=600):
+    """Yields the server, with `url` and the `requests` seen. Pages may be cached for `max_age` seconds."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -113,7 +133,7 @@ def serve_index(folder, login=None, tls=None):
             self.send_response(status)
             self.send_header("Content-Type", "text/html")
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("Cache-Control", "max-age=600" if status == 200 else "no-store")
+            self.send_header("Cache-Control", f"max-age={max_age}" if status == 200 else "no-store")
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(body)

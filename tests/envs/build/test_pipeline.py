@@ -70,6 +70,7 @@ def test_each_environment_works_and_holds_only_its_own_code(top, report, archite
 def test_manifest(top, report):
     manifest = json.loads((top / "pyspark-hetero.json").read_text())
     environments = {arch: {"packages": report.packages[arch]} for arch in DEFAULT_ARCHITECTURES}
+    assert manifest.pop("named") == ["markupsafe", "private", "pyqrcode", "python", "sympy"]
     assert manifest == {"format": 1, "python": report.python, "glibc": "2.17", "environments": environments}
     x86, arm = report.packages.values()
     assert all(x86[name] == arm[name] for name in ("python", "markupsafe", "pyqrcode", "mine"))

@@ -85,6 +85,9 @@ def test_the_key_follows_the_lock_and_the_code_and_a_stale_lock_is_refused(proje
 def test_without_a_lock(project):
     assert texts(read_request(project / "pyproject.toml").pip.requirements) == ["fast>=1"]
     assert set(texts(read_request(project).pip.requirements)) == {"fast>=1", project.as_uri()}
+    with (project / "pyproject.toml").open("a") as file:
+        file.write('[tool.uv]\nconstraint-dependencies = ["fast<2"]')
+    assert texts(read_request(project).pip.constraints) == ["fast<2"]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +147,7 @@ def test_any_constraint_gives_one_line_or_an_error(parts):
             {"pyproject.toml": '[project]\ndependencies = ["A_b"]\n[tool.uv.sources]\na-b = {path = "a"}'},
             "uv lock",
         ),
+        ({"pyproject.toml": '[project]\nname = "a"\n[tool.uv]\noverride-dependencies = ["b"]'}, "uv lock"),
         ({"pyproject.toml": POETRY, "poetry.lock": POETRY_LOCK.replace("1.4", "1.1")}, "Run `poetry lock`"),
         ({"pyproject.toml": POETRY, "poetry.lock": POETRY_LOCK + 'source = {type = "git"}'}, "poetry export"),
     ],
