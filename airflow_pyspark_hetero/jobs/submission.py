@@ -15,6 +15,7 @@ from airflow_pyspark_hetero.jobs.cpu_report import read_cpu_report
 from airflow_pyspark_hetero.jobs.driver_output import DriverOutput
 from airflow_pyspark_hetero.jobs.job_files import check_native_code
 from airflow_pyspark_hetero.jobs.launch import SparkSubmit
+from airflow_pyspark_hetero.jobs.node_glibc import check_nodes_have
 from airflow_pyspark_hetero.jobs.placement import (
     MOST_SUBMISSIONS,
     Placement,
@@ -164,6 +165,7 @@ class Submission:
             staged = stage(job, self.cluster, self.result_file(), placement.excluded_nodes)
             if versions := named_versions(job, staged):
                 self.task_log.tell(f"The requirements gave {', '.join(versions)}")
+            check_nodes_have(staged.raised_glibc, job, self.cluster, Submission)
             self._plan = Plan(job, self.cluster.config, staged, self.identity, waits_for_end=not hands_over)
         self.task_log.open_group("spark-submit and its output")
         for line in self._plan.describe(self.task_log.mask):

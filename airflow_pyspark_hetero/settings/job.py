@@ -174,7 +174,9 @@ def _request(spec: JobSpec, glibc: str | None, config: ClusterConfig) -> Request
             raise SettingsError(f"{error} To name packages, pass a list.") from None
     targets = tuple(dict.fromkeys(map(canonical_architecture, spec.architectures))) or DEFAULT_ARCHITECTURES
     python_version = spec.python_version or config.connection.python_version
-    return read_request(requirements, python_version, glibc, targets, spark_version=config.spark.version)
+    return read_request(
+        requirements, python_version, glibc, targets, spark_version=config.spark.version, raise_glibc=True
+    )
 
 
 def _envs(named: Mapping[str, str], spec: JobSpec) -> dict[str, str]:
