@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import os
 import sys
@@ -16,7 +15,6 @@ from airflow_pyspark_hetero.architectures import host_architecture
 from airflow_pyspark_hetero.cache import cache_folder
 from airflow_pyspark_hetero.envs.build import Request, build, read_request
 from airflow_pyspark_hetero.envs.build.agreement import UnsolvableError
-from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import emulation, processes
 from airflow_pyspark_hetero.sandbox.folders import locked
 from airflow_pyspark_hetero.sandbox.options import NEWEST_HADOOP, OLDEST_HADOOP
@@ -75,14 +73,20 @@ def hadoop_jars(version: str, java_home: Path) -> Path:
 
 def spark_home(version: str) -> Path:
     def fetch(target: Path) -> None:
-        from uv import find_uv_bin  # from the build extra
-
         install = ["pip", "install", "--no-deps", "--python", sys.executable, "--target", str(target)]
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
             print("pypandoc<1.8", file=constraints, flush=True)  # Spark 2.4's setup.py needs its old API
             processes.run(
                 f"install pyspark {version}",
-                [find_uv_bin(), *install, "--build-constraints", constraints.name, f"pyspark=={version}"],
+                [
+                    sys.executable,
+                    "-m",
+                    "uv",
+                    *install,
+                    "--build-constraints",
+                    constraints.name,
+                    f"pyspark=={version}",
+                ],
                 seconds=_DOWNLOAD_SECONDS,
             )
 
@@ -90,17 +94,11 @@ def spark_home(version: str) -> Path:
 
 
 def java_8_home() -> Path:
-    async def install(target: Path) -> None:
-        import rattler  # from the build extra
+    def fetch(target: Path) -> None:
+        command = [sys.executable, "-m", f"{__package__}.java_8", str(target)]
+        processes.run("install Java 8 from conda-forge", command, seconds=_DOWNLOAD_SECONDS)
 
-        try:
-            machine = rattler.VirtualPackage.detect()
-            records = await rattler.solve(["conda-forge"], ["openjdk 8.*"], virtual_packages=machine)
-            await rattler.install(records, target, show_progress=False)
-        except Exception as error:  # rattler's errors share no base class
-            raise SandboxError(f"Could not install Java 8 from conda-forge: {error}") from error
-
-    home = _cached("java-8", "Downloading Java 8", lambda target: asyncio.run(install(target)))
+    home = _cached("java-8", "Downloading Java 8", fetch)
     with locked(home.with_suffix(".lock")):
         emulation.exempt_in_place(home / "bin" / "java")
     return home

@@ -9,6 +9,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from airflow_pyspark_hetero.envs.build.process import BUILD_MODULES
 from airflow_pyspark_hetero.errors import SandboxError
 from airflow_pyspark_hetero.sandbox import emulation
 from airflow_pyspark_hetero.sandbox.options import Options
@@ -54,7 +55,7 @@ def check(options: Options) -> Path:
         if not (cpu.libraries / "lib" / library).exists():
             missing[f"{library} for {cpu.architecture}"] = f"{package}-{cpu.debian_name}-cross"
     commands = [f"sudo apt-get install {' '.join(dict.fromkeys(missing.values()))}"] if missing else []
-    modules = [module for module in ("rattler", "uv", "yaml", "zlib_ng") if not find_spec(module)]
+    modules = [module for module in BUILD_MODULES if not find_spec(module)]
     commands += ["pip install 'airflow-pyspark-hetero[build]'"] if modules else []
     if commands or not java_home:
         names = ", ".join([*missing, *(f"the Python module {module}" for module in modules)])

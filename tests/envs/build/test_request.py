@@ -126,9 +126,9 @@ def test_bad_arguments(arguments, message):
 
 
 def test_reading_needs_no_build_tools_and_building_names_the_extra(tmp_path):
-    for name in ("rattler", "uv", "tomli_w", "zlib_ng"):
-        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     script = (
+        "import sys; sys.modules.update(rattler=None, uv=None, tomli_w=None, zlib_ng=None)\n"
+        "import airflow_pyspark_hetero.jobs.submission, airflow_pyspark_hetero.sandbox\n"
         "from airflow_pyspark_hetero.envs.build import build, read_request\n"
         "request = read_request(['pandas']); print(request.key); build(request, 'unused')"
     )
