@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import airflow_pyspark_hetero
 from airflow_pyspark_hetero.architectures import DEFAULT_ARCHITECTURES
 from airflow_pyspark_hetero.cache import CACHE_VARIABLE, cache_folder
 from benchmarks import peers
@@ -31,8 +32,17 @@ SETS = {
         *("boto3", "cryptography", "duckdb", "lxml", "matplotlib", "nltk", "openpyxl", "pillow"),
         *("pydantic", "requests", "sqlalchemy", "statsmodels"),
     ],
+    "compiled": list(peers.COMPILED),
 }
 SMALL_PACKAGE = "tabulate"
+PROJECT = """[build-system]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
+[project]
+name = "mine"
+version = "1.0"
+dependencies = {packages}
+"""
 # Run apart, so that no cache of ours outlives it. It stops once everything is downloaded.
 WARM_UP = """
 import pathlib, sys
@@ -80,6 +90,20 @@ def unpack(archives: Sequence[Path], folder: Path, samples: Samples, side: str) 
     samples[f"{side} entries"].append(sum(len(a) + len(b) for _, a, b in os.walk(folder / side)))
 
 
+def measure_edit(packages: Sequence[str], folder: Path, samples: Samples) -> None:
+    """The project's code is a copy of this provider's."""
+    shutil.copytree(Path(airflow_pyspark_hetero.__file__).parent, code := folder / "project/src/mine")
+    (folder / "project/pyproject.toml").write_text(PROJECT.format(packages=list(packages)))
+    build_ours(["./project"], folder)
+    before = set((folder / "store").rglob("*"))
+    with (code / "__init__.py").open("a") as file:
+        file.write("EDITED = True\n")
+    with timed(samples["edit"]):
+        build_ours(["./project"], folder)
+    added = set((folder / "store").rglob("*")) - before
+    samples["edit bytes"].append(sum(path.stat().st_size for path in added) / 1e6)
+
+
 def prepare(packages: Sequence[str], folder: Path, with_peers: bool) -> list[Path]:
     """Warms the download caches and returns the zip files, whose making is not measured."""
     environment = {**os.environ, CACHE_VARIABLE: str(folder / "cache")}
@@ -101,6 +125,7 @@ def measure(packages: Sequence[str], zips: list[Path], folder: Path, samples: Sa
         build_ours(packages, folder)
     with timed(samples["added"]):
         build_ours([*packages, SMALL_PACKAGE], folder)
+    measure_edit(packages, folder, samples)
     unpack([ours], folder, samples, "ours")
     if not zips:
         return
@@ -126,6 +151,7 @@ def table_rows(name: str, samples: Samples) -> Iterator[str]:
         yield f"| {name} | {measure} | {' | '.join(cells)} |"
     yield f"| {name} | Unchanged inputs | {median['unchanged']:.2f} s | | |"
     yield f"| {name} | One small package added | {median['added']:.1f} s | | |"
+    yield f"| {name} | Own code edited | {median['edit']:.1f} s, {median['edit bytes']:.2f} MB | | |"
     yield f"| {name} | Peak memory | {max(samples['memory']):.0f} MB | | |"
 
 

@@ -19,6 +19,8 @@ from airflow_pyspark_hetero.cache import cache_folder
 from airflow_pyspark_hetero.envs.build.request import CONDA_PLATFORMS, DEFAULT_GLIBC
 
 PYTHON = "3.11"
+# These have no wheels for Python 3.11, so each is compiled for each CPU.
+COMPILED = ("crcmod==1.7", "jieba_fast==0.53", "thriftpy2==0.4.16")
 SUFFIXES = {"conda-pack": ".tar.gz", "zip": ".zip"}
 
 
@@ -40,11 +42,16 @@ def cached_path(packages: Sequence[str], architecture: str, packer: str) -> Path
 
 def install(packages: Sequence[str], architecture: str, prefix: Path, *, bytecode: bool = True) -> None:
     host_python = _host_python()
-    _create(prefix, "--platform", CONDA_PLATFORMS[architecture])
+    _create(prefix, "--platform", CONDA_PLATFORMS[architecture], f"python={PYTHON}")
     if packages:
         platform = f"{architecture}-manylinux_{DEFAULT_GLIBC.replace('.', '_')}"
         command = [find_uv_bin(), "pip", "install", "--python", host_python, "--prefix", prefix]
-        command += ["--python-platform", platform, "--only-binary", ":all:"]
+        command += ["--python-platform", platform]
+        if set(packages) & set(COMPILED):
+            # uv's usual cache would hold the wheels from the time before.
+            command = ["env", *_install_compilers(architecture, prefix), *command, "--no-cache"]
+        else:
+            command += ["--only-binary", ":all:"]
         command += ["--link-mode", "copy"]  # with hard links, conda-pack writes a file that tar rejects
         _run(*command, *["--compile-bytecode"] * bytecode, "--", *packages)
 
@@ -60,19 +67,32 @@ def pack(prefix: Path, packer: str, archive: Path) -> None:
         aside.replace(archive)
 
 
+def _install_compilers(architecture: str, prefix: Path) -> list[str]:
+    """conda-forge's, as the builder uses. Gives the variables with which setuptools cross-compiles."""
+    tools, platform = prefix.with_name(f"{prefix.name}-compilers"), CONDA_PLATFORMS[architecture]
+    _create(tools, f"gxx_impl_{platform}>=13,<15", f"sysroot_{platform}={DEFAULT_GLIBC}")
+    gcc, gxx = (f"{tools}/bin/{architecture}-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
+    return [
+        *(f"CC={gcc}", f"CXX={gxx}", f"LDSHARED={gcc} -shared", f"LDCXXSHARED={gxx} -shared"),
+        f"CFLAGS=-O2 -g0 -Wno-error=incompatible-pointer-types -I{prefix}/include/python{PYTHON}",
+        f"SETUPTOOLS_EXT_SUFFIX=.cpython-{PYTHON.replace('.', '')}-{architecture}-linux-gnu.so",
+        f"_PYTHON_HOST_PLATFORM=linux-{architecture}",
+    ]
+
+
 def _host_python() -> Path:
     """uv compiles with an interpreter that can run here."""
     prefix = cache_folder("benchmarks") / f"python-{PYTHON}"
     if not (prefix / "ready").exists():
         shutil.rmtree(prefix, ignore_errors=True)
-        _create(prefix)
+        _create(prefix, f"python={PYTHON}")
         (prefix / "ready").touch()
     return prefix / "bin/python3"
 
 
-def _create(prefix: Path, *options: str) -> None:
+def _create(prefix: Path, *arguments: str) -> None:
     command = ["micromamba", "create", "-qy", "--root-prefix", cache_folder("benchmarks") / "micromamba"]
-    command += ["-p", prefix, "--override-channels", "-c", "conda-forge", *options, f"python={PYTHON}"]
+    command += ["-p", prefix, "--override-channels", "-c", "conda-forge", *arguments]
     _run("env", f"CONDA_OVERRIDE_GLIBC={DEFAULT_GLIBC}", *command)
 
 
