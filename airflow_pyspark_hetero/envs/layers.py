@@ -30,6 +30,7 @@ class OwnFiles:
 
     archive: Path
     versions: Mapping[str, str]
+    required: Sequence[str]
     modules: Sequence[str]
 
     def misfit_with(self, base: Manifest) -> str | None:
@@ -44,7 +45,7 @@ class OwnFiles:
         packages = {
             cpu: dict(sorted({**each, **self.versions}.items())) for cpu, each in base.packages.items()
         }
-        named = sorted({*base.named, *self.versions})
+        named = sorted({*base.named, *self.versions, *self.required} & set().union(*packages.values()))
         manifest = replace(base, packages=packages, named=named, modules=(), limits=(), base=base_name)
         header = tarfile.TarInfo(MANIFEST)
         header.size = len(text := manifest.to_bytes())

@@ -14,6 +14,7 @@ from airflow_pyspark_hetero.digests import digest_of_text
 from airflow_pyspark_hetero.envs import build
 from airflow_pyspark_hetero.envs.build import Progress, Report, Request
 from airflow_pyspark_hetero.envs.build.agreement import GlibcError
+from airflow_pyspark_hetero.envs.build.local_sources import source_digest
 from airflow_pyspark_hetero.envs.manifest import Manifest, read_manifest
 from airflow_pyspark_hetero.errors import BuildError, StoreError
 from airflow_pyspark_hetero.store.entries import DEFAULT_NAME, FORMAT, Store, explained
@@ -72,7 +73,7 @@ class _Builder:
         if request.may_raise_glibc and not (self._read_note(request.key) or self._local_build(request.key)):
             with suppress(GlibcError):
                 return self.whole(replace(request, may_raise_glibc=False))
-        return request, self._once(request.key, lambda: [self._build(request)])
+        return request, self._once(request, request.key, lambda: [self._build(request)])
 
     def layered(self, request: Request) -> tuple[Request, Entries]:
         key = digest_of_text(request.key, "in layers")
@@ -81,7 +82,7 @@ class _Builder:
             for each in (request, replace(request, may_raise_glibc=False)):
                 if self._claim(each.key) or self._local_build(each.key):
                     return self.whole(each)
-        return request, self._once(key, lambda: self._build_layer(request) or self.whole(request)[1])
+        return request, self._once(request, key, lambda: self._build_layer(request) or self.whole(request)[1])
 
     def manifest(self, name: str) -> Manifest:
         if not (manifest := read_manifest(self._store.files, self._store.path(name))):
@@ -90,7 +91,7 @@ class _Builder:
             )
         return manifest
 
-    def _once(self, key: str, make: Callable[[], Entries]) -> Entries:
+    def _once(self, request: Request, key: str, make: Callable[[], Entries]) -> Entries:
         # Each build writes a new note, so tasks that refresh together accept the first one's result.
         outdated = self._read_note(key) if self._refresh else None
         if names := self._claim(key, outdated):
@@ -103,7 +104,9 @@ class _Builder:
             if (successors := self._claim(key, outdated)) and successors != names:
                 self.is_reused, self.report = True, None
                 return successors
-            self._store.write_note(_note(key), " ".join([names[0], uuid.uuid4().hex, *names[1:]]))
+            # A project that was edited meanwhile must not be found under the key of its earlier files.
+            if all(source_digest(folder) == content for folder, content in request.projects.items()):
+                self._store.write_note(_note(key), " ".join([names[0], uuid.uuid4().hex, *names[1:]]))
         return names
 
     def _build(self, request: Request) -> str:

@@ -50,7 +50,7 @@ def test_an_edit_ships_only_a_layer(sandbox, tmp_path, index, task_log):
         assert found == {"driver": value, "nodes": expected}
     # The same folders in the nodes' caches.
     assert index.requests == [] and prefixes[0] == prefixes[1]
-    assert "The requirements gave mine 1.0" in task_log
+    assert "The requirements gave dep 1, mine 1.0" in task_log
     [command] = [line for line in task_log if "--archives" in line]
     entries = re.findall(r"(\w+\.tar\.gz)#ENV", command)
     tags = yarn_report(sandbox, application)["applicationTags"].split(",")

@@ -107,6 +107,14 @@ print(subprocess.check_output("my-command", text=True))
     assert printed == ["1.0", "data", "mine:main", HOST, "1"]
 
 
+def test_an_edit_during_a_build_is_not_taken_for_the_earlier_files(site):
+    request = site.request()
+    write_own_project(site.project, value=2)
+    build_or_reuse(request, site.store)
+    write_own_project(site.project, value=1)
+    assert run(site.build(), VALUES) == "1 1"
+
+
 def test_a_whole_archive_of_the_same_files_is_still_found(site):
     """That is what 0.1.0 stored, under the key of a request whose glibc is never raised."""
     stored = replace(site.request(), may_raise_glibc=False)
@@ -173,7 +181,7 @@ def test_the_store_keeps_a_layer_and_its_base_together(site, monkeypatch, capsys
 
     assert main(["store", "list", "--store", str(site.tmp_path / "store")]) == 0
     [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith(layer.name)]
-    assert "mine 1.0, python 3.11." in line and line.endswith(f"a layer over {base}")
+    assert "dep 1, mine 1.0, python 3.11." in line and line.endswith(f"a layer over {base}")
 
     extra = {"archive_store": str(site.tmp_path / "store"), f"env_{HOST}": str(layer)}
     connection = {"conn_type": "spark_hetero", "host": "yarn", "extra": extra}

@@ -7,9 +7,10 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from airflow_pyspark_hetero.architectures import host_architecture
@@ -28,7 +29,6 @@ from airflow_pyspark_hetero.envs.build.toolchain import ERRORS, prepare_without_
 from airflow_pyspark_hetero.envs.build.uv import Uv, UvError, with_locked_requirements
 from airflow_pyspark_hetero.envs.build.workspace import Workspace, open_workspace
 from airflow_pyspark_hetero.envs.layers import OwnFiles, top_modules
-from airflow_pyspark_hetero.errors import BuildError
 
 log = logging.getLogger(__name__)
 
@@ -42,21 +42,23 @@ def split_off_projects(request: Request, output: Path, progress: Progress, refre
     request = with_locked_requirements(request)
     if not (projects := request.projects):
         return None
-    lines, versions, folders = request.pip.requirements, {}, {}
+    lines, folders, named = request.pip.requirements, {}, set()
+    versions: dict[str, str] = {}
     listing: Listing = {}
     with open_workspace() as workspace:
         uv = Uv(request, workspace, *_find_python(request, workspace, refresh))
-        for folder, content in projects.items():
+        for folder in projects:
             progress(f"Building {folder.name}", 0, 1)
             try:
-                wheel = Path(shutil.copy(_build_wheel(uv, folder, content, refresh), output.parent))
+                wheel = Path(shutil.copy(_build_wheel(uv, folder, refresh), output.parent))
                 listing |= _list_files(uv, wheel)
             except _NotForLayerError as reason:
                 log.info("%s is built with its dependencies, since %s.", folder.name, reason)
                 continue
-            name, version, needs = _read_metadata(wheel)
-            versions[name], folders[wheel] = version, folder
-            lines = [_as_wheel(line, wheel, name, needs) if line.path == folder else line for line in lines]
+            [package] = distributions(path=[str(wheel)])
+            versions[canonicalize_name(package.name)], folders[wheel] = package.version, folder
+            named |= {canonicalize_name(Requirement(each).name) for each in package.requires or []}
+            lines = [_as_wheel(line, wheel, package) if line.path == folder else line for line in lines]
         if not versions:
             return None
         relocate_layer(listing)
@@ -65,7 +67,7 @@ def split_off_projects(request: Request, output: Path, progress: Progress, refre
         Packer(workspace, uv.python, uv.python_version).write(listing, output, lambda *step: None)
     pip = replace(request.pip, requirements=sort_lines(lines))
     base = replace(request, pip=pip, uv_lock=None, layered=versions)
-    return Split(OwnFiles(output, versions, top_modules(listing)), base, folders)
+    return Split(OwnFiles(output, versions, sorted(named), top_modules(listing)), base, folders)
 
 
 def _find_python(request: Request, workspace: Workspace, refresh: bool) -> tuple[Path, str]:
@@ -81,13 +83,14 @@ def _find_python(request: Request, workspace: Workspace, refresh: bool) -> tuple
     return conda.install({host: records})[host] / "bin/python3", package_versions(records)["python"]
 
 
-def _build_wheel(uv: Uv, folder: Path, content: str, refresh: bool) -> Path:
-    recipe = content, describe_commit(folder), uv.request.python_minor, uv.request.indexes.identity
+def _build_wheel(uv: Uv, folder: Path, refresh: bool) -> Path:
+    content = source_digest(folder) + describe_commit(folder)
+    recipe = content, uv.request.python_minor, uv.request.indexes.identity
     cached = uv.workspace.source_builds / digest_of_text("wheel for a layer", *recipe)
     if not cached.exists():
         # Offline first: the build's own tools are nearly always there from the time before.
-        built = None if refresh else _try_building(uv, folder, content, offline=True)
-        if not (built := built or _try_building(uv, folder, content, offline=False)):
+        built = None if refresh else _try_building(uv, folder, offline=True)
+        if not (built := built or _try_building(uv, folder, offline=False)):
             raise _NotForLayerError("it does not build alone")
         with suppress(OSError):  # another build got there first
             built.rename(cached)
@@ -96,12 +99,10 @@ def _build_wheel(uv: Uv, folder: Path, content: str, refresh: bool) -> Path:
     return wheel
 
 
-def _try_building(uv: Uv, folder: Path, content: str, *, offline: bool) -> Path | None:
+def _try_building(uv: Uv, folder: Path, *, offline: bool) -> Path | None:
     """A folder with the wheel, or an empty one if the build called a compiler. None if it failed."""
     work = Path(tempfile.mkdtemp(dir=uv.workspace.scratch))
     copy_project(folder, source := work / "source" / folder.name)
-    if source_digest(source) != content:
-        raise BuildError(f"{folder} changed during the build. Build again.")
     with suppress(UvError):
         uv.build_wheel(source, work / "wheel", prepare_without_compilers(work / "tools"), offline=offline)
     if (work / "tools" / ERRORS).exists():
@@ -124,16 +125,11 @@ def _list_files(uv: Uv, wheel: Path) -> Listing:
     return listing
 
 
-def _read_metadata(wheel: Path) -> tuple[str, str, str]:
-    """The name, the version, and a digest of all that sways the choice of dependencies."""
-    [package] = distributions(path=[str(wheel)])
+def _as_wheel(line: PipLine, wheel: Path, package: Distribution) -> PipLine:
+    """In a key, it stands for all that sways the choice of dependencies, and no more."""
     fields = [
         sorted(map(without_credentials, package.metadata.get_all(field, [])))
         for field in ("Requires-Dist", "Requires-Python", "Provides-Extra")
     ]
-    name = str(canonicalize_name(package.name))
-    return name, package.version, f"layer-{digest_of_text(name, fields)}"
-
-
-def _as_wheel(line: PipLine, wheel: Path, name: str, needs: str) -> PipLine:
-    return replace(line, path=wheel, content=needs, name=name)
+    name = canonicalize_name(package.name)
+    return replace(line, path=wheel, content=f"layer-{digest_of_text(name, fields)}", name=name)
