@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from airflow.providers.common.compat.sdk import DAG, task
 
 from airflow_pyspark_hetero.cli import main
 from airflow_pyspark_hetero.errors import ArchiveError
@@ -93,3 +94,26 @@ def test_a_raised_glibc_is_held_against_the_nodes(sandbox, hdfs, tmp_path, index
     with pytest.raises(ArchiveError, match=f'need glibc 2.40, but the node .* Set glibc="{glibc}"'):
         run_with("fast==3")
     assert sum(line.startswith("Running a small job") for line in task_log) == 1
+
+
+@pytest.mark.slow
+def test_a_function_gets_its_project_and_a_published_wheel_for_a_newer_glibc(
+    sandbox, tmp_path, index, task_log
+):
+    project = write_own_project(tmp_path / "project", value=5, requires=["lxml==4.9.3"])
+    requirements = [f"--find-links {index.url}/links/tool", str(project)]
+
+    @task.hetero_pyspark(requirements=requirements, python_version="3.11", deploy_mode="cluster")
+    def use(sc):
+        def on_executor(_):
+            import lxml.etree
+            import mine
+
+            return [mine.VALUE, lxml.etree.__version__]
+
+        return sc.parallelize([0], 1).map(on_executor).first()
+
+    with DAG("functions", schedule=None):
+        operator = use().operator
+    assert operator.execute({}) == [5, "4.9.3"]
+    assert "The requirements were built for glibc 2.28, the lowest that has their packages" in task_log
