@@ -10,12 +10,22 @@ from airflow_pyspark_hetero.errors import HeteroPySparkError
 if TYPE_CHECKING:
     from airflow_pyspark_hetero.hooks import HeteroPySparkSubmitHook
     from airflow_pyspark_hetero.operators import HeteroPySparkSubmitOperator
+    from airflow_pyspark_hetero.task_groups import HeteroPySparkTaskGroup
 
 __version__ = "0.1.0"
-__all__ = ["HeteroPySparkError", "HeteroPySparkSubmitHook", "HeteroPySparkSubmitOperator"]
+__all__ = [
+    "HeteroPySparkError",
+    "HeteroPySparkSubmitHook",
+    "HeteroPySparkSubmitOperator",
+    "HeteroPySparkTaskGroup",
+]
 
 # Airflow imports this package while it is itself starting, and the command line needs no Airflow.
-_LAZY_MODULES = {"HeteroPySparkSubmitHook": "hooks", "HeteroPySparkSubmitOperator": "operators"}
+_LAZY_MODULES = {
+    "HeteroPySparkSubmitHook": "hooks",
+    "HeteroPySparkSubmitOperator": "operators",
+    "HeteroPySparkTaskGroup": "task_groups",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from airflow.providers.common.compat.sdk import DecoratedOperator, task_decorator_factory
@@ -15,7 +14,6 @@ from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.operators import HeteroPySparkSubmitOperator
 from airflow_pyspark_hetero.secrets import secrets_in
 from airflow_pyspark_hetero.settings.function import FunctionCall
-from airflow_pyspark_hetero.settings.spec import JobSpec
 
 # What **kwargs receives. The rest of the context is live objects, which cannot leave the worker.
 _PLAIN_CONTEXT = (
@@ -39,10 +37,8 @@ class HeteroPySparkDecoratedOperator(DecoratedOperator, HeteroPySparkSubmitOpera
         python_callable.__signature__ = signature.replace(parameters=for_callers)  # type: ignore[attr-defined]
         super().__init__(python_callable=python_callable, **kwargs)
 
-    def _read_settings(self, context: Any) -> tuple[JobSpec, jobs.ClusterConfig]:
-        spec, config = super()._read_settings(context)
-        call = FunctionCall(self.python_callable, self._bound_arguments(context), self.do_xcom_push)
-        return replace(spec, function=call), config
+    def _call(self, context: Any) -> FunctionCall:
+        return FunctionCall(self.python_callable, self._bound_arguments(context), self.do_xcom_push)
 
     def _secrets_in(self, field: str, value: Any) -> set[str]:
         if field == "op_args":  # only their parameters' names tell

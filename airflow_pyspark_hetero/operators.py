@@ -22,8 +22,11 @@ from airflow_pyspark_hetero.links import YarnApplicationLink
 from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.secrets import secrets_in
 from airflow_pyspark_hetero.settings.connection import DEFAULT_CONN_ID
+from airflow_pyspark_hetero.settings.function import FunctionCall
+from airflow_pyspark_hetero.settings.group import GroupSpec
 from airflow_pyspark_hetero.settings.spec import JobSpec, argument_cleaners
-from airflow_pyspark_hetero.triggers import YarnApplicationTrigger
+from airflow_pyspark_hetero.task_groups import group_of
+from airflow_pyspark_hetero.triggers import GroupJobTrigger, YarnApplicationTrigger
 from airflow_pyspark_hetero.yarn.application import Application
 
 log = logging.getLogger(__name__)
@@ -67,6 +70,7 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         *(name for name in argument_cleaners() if name not in _NOT_TEMPLATED),
     )
     operator_extra_links = (YarnApplicationLink(),)
+    joins_task_groups = True
     submission: jobs.Submission | None = None
     """The latest try in this process."""
 
@@ -134,20 +138,28 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
             if not self._can_defer(submission):
                 submission.wait()
                 return self._result(submission)
+            if submission.ends_soon():
+                return self._result(submission)
             submission.detach()
-        route = jobs.route_to(submission.cluster.config, submission.spec)
-        trigger = YarnApplicationTrigger(
-            self.conn_id, str(submission.application_id), route, submission.spec.shortest_poll_seconds
-        )
+        arguments: dict[str, Any] = {
+            "conn_id": group.conn_id(self, context) if (group := group_of(self)) else self.conn_id,
+            "application_id": submission.application_id,
+            "directions": jobs.route_to(submission.cluster.config, submission.spec),
+            "shortest_poll_seconds": submission.spec.shortest_poll_seconds,
+        }
+        job = submission.job_name
+        trigger = GroupJobTrigger(job=job, **arguments) if job else YarnApplicationTrigger(**arguments)
         self.defer(trigger=trigger, method_name="execute_complete", timeout=self._time_left(context))
 
     def execute_complete(self, context: Any, event: Mapping[str, str]) -> Any:
         application_id, seen = event["application_id"], None
         if "error" in event:
             log.warning("The trigger gave up, so this worker asks YARN: %s", event["error"])
-        else:
+        elif "job" not in event:
             seen = Application(application_id, event["state"], event["final_status"])
-        with self._submitting(context) as submission:
+        # The task may have been moved into or out of a group while it was deferred.
+        with self._submitting(context, in_group="job" in event) as submission:
+            submission.job_name = event.get("job")
             submission.resume(application_id, seen)
             return self._result(submission)
 
@@ -164,7 +176,10 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
 
     def dry_run(self) -> None:
         """Shows the command. Upstream's would show each templated field, secrets included."""
-        for line in jobs.describe_command(*self._read_settings({}), Identity.unique()):
+        spec, config, shared = self._read_settings({})
+        if shared:
+            log.info("This task runs on its group's application. Alone, it would take this command:")
+        for line in jobs.describe_command(spec, config, Identity.unique()):
             log.info("%s", line)
 
     def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
@@ -188,17 +203,27 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     submit_job = poll_until_complete = get_job_status = get_job_result = execute_resumable
     is_job_active = is_job_succeeded = execute_resumable
 
-    def _read_settings(self, context: Any) -> tuple[JobSpec, jobs.ClusterConfig]:
-        dag = self.get_dag()
+    def _read_settings(self, context: Any) -> tuple[JobSpec, jobs.ClusterConfig, GroupSpec | None]:
+        dag, group = self.get_dag(), group_of(self)
+        has_lineage = "ti" in context and not group
         hook = HeteroPySparkSubmitHook(
             conn_id=self.conn_id,
             search_folder=dag.folder if dag else None,
             track_driver_via_k8s_api=self.track_driver_via_k8s_api,
-            openlineage_inject_parent_job_info=self.openlineage_inject_parent_job_info and "ti" in context,
-            openlineage_inject_transport_info=self.openlineage_inject_transport_info and "ti" in context,
+            openlineage_inject_parent_job_info=self.openlineage_inject_parent_job_info and has_lineage,
+            openlineage_inject_transport_info=self.openlineage_inject_transport_info and has_lineage,
             **{name: getattr(self, name) for name in argument_cleaners()},
         )
-        return replace(hook.spec, name=hook.spec.name or self._default_name(context)), hook.read_config()
+        spec = replace(
+            hook.spec, name=hook.spec.name or self._default_name(context), function=self._call(context)
+        )
+        if not group:
+            return spec, hook.read_config(), None
+        shared, config = group.read_settings(self, context)
+        return shared.spec_for(spec), config, shared
+
+    def _call(self, context: Any) -> FunctionCall | None:
+        return None
 
     def _secrets_in(self, field: str, value: Any) -> set[str]:
         return secrets_in(value)
@@ -207,9 +232,9 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
         return None
 
     @contextmanager
-    def _submitting(self, context: Any) -> Iterator[jobs.Submission]:
+    def _submitting(self, context: Any, in_group: bool | None = None) -> Iterator[jobs.Submission]:
         try:
-            submission = self._new_submission(context)
+            submission = self._new_submission(context, in_group)
             if not (self.submission and self.submission.state is State.STOPPED):
                 self.submission = submission
             with self.submission:
@@ -222,9 +247,22 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
             if self.submission and self.submission.application_id and self.submission.state in _SEEN_TO_FAIL:
                 _note_application(context, {})
 
-    def _new_submission(self, context: Any) -> jobs.Submission:
-        settings, identity = self._read_settings(context), self._identify(context)
-        return jobs.Submission(*settings, identity, publish=partial(self._publish, context, identity))
+    def _new_submission(self, context: Any, in_group: bool | None = None) -> jobs.Submission:
+        spec, config, shared = self._read_settings(context)
+        identity, group = self._identify(context), group_of(self)
+        publish = partial(self._publish, context, identity)
+        if not (group if in_group is None else in_group):
+            return jobs.Submission(spec, config, identity, publish=publish)
+        spec = replace(spec, deploy_mode="cluster")
+        group_identity = group.identify(context) if group else identity
+        return jobs.GroupSubmission(
+            spec,
+            config,
+            identity,
+            group=shared or GroupSpec(spec),
+            group_identity=group_identity,
+            publish=publish,
+        )
 
     def _identify(self, context: Any) -> Identity:
         if context.get("ti") is None:
@@ -248,10 +286,12 @@ class HeteroPySparkSubmitOperator(SparkSubmitOperator):
     def _can_defer(self, submission: jobs.Submission) -> bool:
         if not self.deferrable or submission.state is not State.FOLLOWING:
             return False
-        if self.yarn_rm_auth or not submission.uses_rest:
+        if submission.spec.yarn_rm_auth or not submission.uses_rest:
             log.info("Waiting in the worker: the triggerer could not reach the ResourceManager as we do")
             return False
-        if not submission.cluster.manager.would_kill(str(submission.application_id)):
+        if not submission.job_name and not submission.cluster.manager.would_kill(
+            str(submission.application_id)
+        ):
             log.info("Waiting in the worker: the ResourceManager would not let the triggerer kill the job")
             return False
         return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -48,8 +49,7 @@ class YarnApplicationTrigger(BaseTrigger):
             if not compat.triggers_are_told_of_kills():
                 await _in_thread(self._kill_if_taken_away, _KILLERS)
             raise
-        # A worker that is not yet upgraded needs the key tracking_url.
-        yield TriggerEvent({"application_id": self.application_id, "tracking_url": None, **ending})
+        yield self._event(ending)
 
     async def on_kill(self) -> None:
         await _in_thread(self._kill, _KILLERS)
@@ -65,6 +65,10 @@ class YarnApplicationTrigger(BaseTrigger):
             await asyncio.sleep(follower.delay)
         return {"state": application.state, "final_status": application.final_status}
 
+    def _event(self, ending: dict[str, str]) -> TriggerEvent:
+        # A worker that is not yet upgraded needs the key tracking_url.
+        return TriggerEvent({"application_id": self.application_id, "tracking_url": None, **ending})
+
     def _kill_if_taken_away(self) -> None:
         # A triggerer that is shutting down cancels too, but leaves the task deferred.
         if compat.task_state(self.task_instance) != "deferred":
@@ -77,6 +81,32 @@ class YarnApplicationTrigger(BaseTrigger):
         return jobs.RemoteCluster.reach(
             self.directions, HeteroPySparkSubmitHook(conn_id=self.conn_id).settings
         )
+
+
+class GroupJobTrigger(YarnApplicationTrigger):
+    """Follows one job on a task group's application."""
+
+    def __init__(self, *, job: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.job = job
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        path, arguments = super().serialize()
+        return path, {**arguments, "job": self.job}
+
+    async def _follow(self) -> dict[str, str]:
+        cluster = await _in_thread(self._cluster, _POLLERS)
+        pace = max(self.shortest_poll_seconds, _SHORTEST_POLL_SECONDS)
+        watch = await _in_thread(partial(cluster.watch_job, self.application_id, self.job, pace), _POLLERS)
+        while not await _in_thread(watch.poll, _POLLERS):
+            await asyncio.sleep(watch.delay)
+        return {}
+
+    def _kill(self) -> None:
+        self._cluster().stop_job(self.application_id, self.job)
+
+    def _event(self, ending: dict[str, str]) -> TriggerEvent:
+        return super()._event({**ending, "job": self.job})
 
 
 async def _in_thread(function: Callable[[], T], pool: ThreadPoolExecutor) -> T:

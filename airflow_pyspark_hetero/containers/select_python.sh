@@ -107,4 +107,6 @@ fi
 # Last, since the task's variables may have the names of ours.
 set -- "$python" "$@"
 export_variables
+# A task in a group brings its own, in ASCII, since a JVM may pass on nothing else.
+[ -z "$PYSPARK_HETERO_TASK_VARIABLES" ] || eval "$(printf %b "$PYSPARK_HETERO_TASK_VARIABLES")"
 exec "$@"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from airflow_pyspark_hetero.jobs.checks import check_connection as check_connection
     from airflow_pyspark_hetero.jobs.cluster import Cluster as Cluster
     from airflow_pyspark_hetero.jobs.dry_run import describe_command as describe_command
+    from airflow_pyspark_hetero.jobs.group.application import SharedApplication as SharedApplication
+    from airflow_pyspark_hetero.jobs.group.submission import GroupSubmission as GroupSubmission
     from airflow_pyspark_hetero.jobs.route import RemoteCluster as RemoteCluster
     from airflow_pyspark_hetero.jobs.route import route_to as route_to
     from airflow_pyspark_hetero.jobs.submission import Submission as Submission
@@ -22,6 +24,8 @@ _MODULES = {
     "check_connection": "jobs.checks",
     "Cluster": "jobs.cluster",
     "describe_command": "jobs.dry_run",
+    "SharedApplication": "jobs.group.application",
+    "GroupSubmission": "jobs.group.submission",
     "RemoteCluster": "jobs.route",
     "route_to": "jobs.route",
     "Submission": "jobs.submission",

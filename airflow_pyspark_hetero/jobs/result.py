@@ -18,7 +18,7 @@ from airflow_pyspark_hetero.jobs.staging_folder import staging_base
 _FOLDER = ".pyspark-hetero-results"
 _RESULT_NAME = re.compile(r"\w{32}\.json")
 # Long enough for any retry to adopt the application that wrote it.
-_ABANDONED_SECONDS = 14 * 24 * 3600
+ABANDONED_SECONDS = 14 * 24 * 3600
 
 
 class ResultFile:
@@ -35,7 +35,7 @@ class ResultFile:
                 return Path(path).as_uri()
             files.make_private_folder(folder)
             for old in files.children(folder):
-                if old.modified < time.time() - _ABANDONED_SECONDS and _RESULT_NAME.fullmatch(old.name):
+                if old.modified < time.time() - ABANDONED_SECONDS and _RESULT_NAME.fullmatch(old.name):
                     files.delete(f"{folder}/{old.name}")
             files.delete(path)  # a failed try's
             return files.location(path)

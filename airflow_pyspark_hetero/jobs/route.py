@@ -12,14 +12,17 @@ import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 from airflow_pyspark_hetero.digests import digest_of_text
+from airflow_pyspark_hetero.errors import UnreachableError
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
-from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.file_systems import WAIT_SECONDS, FileSystems
 from airflow_pyspark_hetero.hadoop.files import scheme_of
 from airflow_pyspark_hetero.jobs.cluster import Cluster
+from airflow_pyspark_hetero.jobs.group.folder import GroupFolders
+from airflow_pyspark_hetero.jobs.group.watch import JobWatch, stop_job
 from airflow_pyspark_hetero.jobs.staging_folder import PRESERVE_KEY, STAGING_KEY, remove_staging_folders
 from airflow_pyspark_hetero.jobs.workspace import Workspace
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
@@ -41,6 +44,8 @@ _CONF_PREFIXES = (
         "dfs.user.home.",
     ),
 )
+# Triggers share few threads, so a worker takes over sooner than it would give up itself.
+_SHORT_WAIT_SECONDS = 15
 _PATH_VARIABLES = ("KRB5CCNAME", "KRB5_CONFIG", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
@@ -77,31 +82,55 @@ class RemoteCluster:
             return cluster
 
     def kill(self, application_id: str) -> None:
-        spark_conf, default = self.route.get("spark_conf", {}), self.hadoop.default_file_system
         with ExitStack() as held:
-
-            @cache
-            def as_configured_here() -> Cluster:
-                login = {name: getattr(self.hadoop, name) for name in ("principal", "keytab", "proxy_user")}
-                spec = JobSpec(env_vars=self.route["variables"], **login)
-                return held.enter_context(Cluster(ClusterConfig.read(self.connection, spec)))
-
-            kill_and_wait(self.manager, [application_id], otherwise=lambda: as_configured_here().rpc)
-            # The route has all that HDFS needs. An object store also needs keys, which it must not hold.
-            if (scheme_of(spark_conf.get(STAGING_KEY, "")) or scheme_of(default)) in (
-                "hdfs",
-                "viewfs",
-                "file",
-            ):
-                file_systems = held.enter_context(closing(FileSystems(self.hadoop)))
-            elif as_configured_here().hadoop.default_file_system == default:
-                file_systems = as_configured_here().file_systems
+            kill_and_wait(
+                self.manager,
+                [application_id],
+                otherwise=lambda: held.enter_context(self._as_configured_here()).rpc,
+            )
+            if file_systems := self._open_file_systems(held, WAIT_SECONDS):
+                remove_staging_folders(file_systems, self._spark_conf, [application_id])
             else:
                 log.warning(
                     "Without the cluster's Hadoop files, .sparkStaging/%s cannot be removed", application_id
                 )
-                return
-            remove_staging_folders(file_systems, spark_conf, [application_id])
+
+    def watch_job(self, application_id: str, job: str, shortest_poll_seconds: float) -> JobWatch:
+        return JobWatch(self._group_folders, self.manager, application_id, job, shortest_poll_seconds)
+
+    def stop_job(self, application_id: str, job: str) -> None:
+        stop_job(self._group_folders, self.manager, application_id, job)
+
+    @cached_property
+    def _group_folders(self) -> GroupFolders:
+        held = ExitStack()
+        weakref.finalize(self, held.close)
+        if not (file_systems := self._open_file_systems(held, _SHORT_WAIT_SECONDS)):
+            raise UnreachableError(
+                "The triggerer lacks the Hadoop files that lead to the task group's folder."
+            )
+        return GroupFolders(file_systems, self._spark_conf)
+
+    @property
+    def _spark_conf(self) -> Mapping[str, str]:
+        return dict(self.route.get("spark_conf", {}))
+
+    def _as_configured_here(self, wait_seconds: float = WAIT_SECONDS) -> Cluster:
+        login = {name: getattr(self.hadoop, name) for name in ("principal", "keytab", "proxy_user")}
+        spec = JobSpec(env_vars=self.route["variables"], **login)
+        return Cluster(ClusterConfig.read(self.connection, spec), wait_seconds=wait_seconds)
+
+    def _open_file_systems(self, held: ExitStack, wait_seconds: float) -> FileSystems | None:
+        default = self.hadoop.default_file_system
+        # The route has all that HDFS needs. An object store also needs keys, which it must not hold.
+        if (scheme_of(self._spark_conf.get(STAGING_KEY, "")) or scheme_of(default)) in (
+            "hdfs",
+            "viewfs",
+            "file",
+        ):
+            return held.enter_context(closing(FileSystems(self.hadoop, wait_seconds)))
+        cluster = held.enter_context(self._as_configured_here(wait_seconds))
+        return cluster.file_systems if cluster.hadoop.default_file_system == default else None
 
 
 # A thousand triggers share one login and one pool of sockets.

@@ -35,5 +35,6 @@ _NEXT = {
     State.SEARCHING: (State.STAGING, State.FOLLOWING),
     State.STAGING: (State.LAUNCHING,),
     State.LAUNCHING: (State.FOLLOWING, State.SUCCEEDED),
-    State.FOLLOWING: (State.DETACHED, State.SUCCEEDED, State.STAGING),  # the last for a misplaced driver
+    # The last two are for a misplaced driver, and for a group's application that has just ended.
+    State.FOLLOWING: (State.DETACHED, State.SUCCEEDED, State.STAGING, State.SEARCHING),
 }

@@ -62,7 +62,10 @@ class Submission:
         self.in_cluster = runs_in_cluster(spec, config)
         self.state = State.NEW
         self.application_id: str | None = None
-        self.uses_rest = True
+        self.job_name: str | None = None
+        """On an application that a task group shares."""
+        self.uses_rest, self._never_waits = True, False
+        self._before_launch: Callable[[], None] = lambda: None
         self._spark_submit: SparkSubmit | None = None
         self._output = DriverOutput(self.cluster, self.task_log)
         self._plan: Plan | None = None
@@ -96,11 +99,32 @@ class Submission:
         decision = decide(self.identity, earlier, in_cluster=job.in_cluster)
         kill_applications(self.cluster, decision.kill, by_rest=self.uses_rest)
         self._tidy([each for each in earlier if each.is_finished])
+        self._place(job, earlier, decision.adopt, on_any_node, popen_options)
+
+    def hand_over(
+        self, earlier: list[Application], *, by_rest: bool, before_launch: Callable[[], None]
+    ) -> None:
+        """Submits an application that others will follow. `earlier` are those with the same tags."""
+        job = resolve_job(self.spec, self.cluster.config)
+        self.cluster.config.spark.require_binary()
+        self._become(State.SEARCHING)
+        self.uses_rest, self._never_waits, self._before_launch = by_rest, True, before_launch
+        self._place(job, earlier, None, False, {})
+        self.detach()
+
+    def _place(
+        self,
+        job: Job,
+        earlier: list[Application],
+        adopted: Application | None,
+        on_any_node: bool,
+        popen_options: dict[str, Any],
+    ) -> None:
         placement = plan_placement(job, self.cluster, by_rest=self.uses_rest, on_any_node=on_any_node)
         known = {each.id for each in earlier}
-        if decision.adopt:
-            log.info("Adopting %s, which an earlier try submitted", decision.adopt.id)
-            self.attach(decision.adopt.id)
+        if adopted:
+            log.info("Adopting %s, which an earlier try submitted", adopted.id)
+            self.attach(adopted.id)
         else:
             self._launch(job, placement, known, popen_options)
         for _ in range(MOST_SUBMISSIONS - 1 if placement.may_misplace_driver else 0):
@@ -131,6 +155,10 @@ class Submission:
         if self.state is not State.SUCCEEDED:
             self._conclude(self._follow(until=self._output.copy_to_log))
 
+    def ends_soon(self) -> bool:
+        """Concludes a job that ends sooner than deferring would take. An application never does."""
+        return False
+
     def detach(self) -> None:
         self._become(State.DETACHED)
 
@@ -158,7 +186,7 @@ class Submission:
 
     def _launch(self, job: Job, placement: Placement, known: set[str], popen_options: dict[str, Any]) -> None:
         self._become(State.STAGING)
-        self.application_id, hands_over = None, job.in_cluster and self.uses_rest
+        self.application_id, hands_over = None, job.in_cluster and (self.uses_rest or self._never_waits)
         if not self._plan:
             check_native_code(job, self.cluster)  # its warnings must not be folded away
             self.task_log.open_group("Environments")
@@ -172,6 +200,7 @@ class Submission:
             log.info("%s", line)
         if not hands_over:
             self.task_log.close_group()
+        self._before_launch()
         self._become(State.LAUNCHING)
         self._spark_submit = SparkSubmit(
             self._plan,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -74,6 +75,12 @@ def selector_text(
     lines += [f"        {quote(name)}) argument={quote(real)} ;;" for name, real in (arguments or {}).items()]
     lines += ["        *) ;;", "    esac", "}"]
     return _TEMPLATE.replace("# @job@", "\n".join(lines))
+
+
+def task_variables_text(variables: Mapping[str, str]) -> str:
+    """What the selector takes in PYSPARK_HETERO_TASK_VARIABLES."""
+    script = os.fsencode("\n".join(_exports(variables)))
+    return re.sub(rb"[^ -~]|\\", lambda match: b"\\0%03o" % ord(match[0]), script).decode()
 
 
 def _as_yarn_expands(value: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from airflow_pyspark_hetero.settings.resources import (
     find_resources,
     refuse_clashes,
 )
-from airflow_pyspark_hetero.settings.spec import JobSpec
+from airflow_pyspark_hetero.settings.spec import WORKER_VARIABLES, JobSpec
 
 SELECTOR = "./select_python.sh"
 INTERPRETER_VARIABLES = ("PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON")
@@ -32,13 +31,6 @@ INTERPRETER_KEYS = (
     "spark.yarn.appMasterEnv.PYSPARK_DRIVER_PYTHON",
     "spark.executorEnv.PYSPARK_PYTHON",
     "spark.executorEnv.PYSPARK_DRIVER_PYTHON",
-)
-# These describe the machine that runs spark-submit, and would be wrong on a node.
-WORKER_VARIABLES = re.compile(
-    r"(SPARK|HADOOP|YARN|HIVE|HBASE)_CONF_DIR|(SPARK|HADOOP|YARN|HIVE|JAVA)_HOME"
-    r"|HADOOP_(USER_NAME|PROXY_USER|TOKEN_FILE_LOCATION)"
-    r"|SPARK_(SUBMIT_OPTS|LAUNCHER_OPTS|LOCAL_IP|LOCAL_HOSTNAME|DIST_CLASSPATH|PRINT_LAUNCH_COMMAND)"
-    r"|KRB5CCNAME|KRB5_CONFIG|KRB5_KTNAME|PATH|HOME|USER|LOGNAME|PWD|TMPDIR"
 )
 # Linux refuses one argument or variable over 128 KiB.
 MAX_VALUE_BYTES = 100_000

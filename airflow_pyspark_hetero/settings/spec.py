@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -12,6 +13,14 @@ from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.secrets import secrets_in
 from airflow_pyspark_hetero.settings import values
 from airflow_pyspark_hetero.settings.function import FunctionCall
+
+# These describe the machine that runs spark-submit, and would be wrong on a node.
+WORKER_VARIABLES = re.compile(
+    r"(SPARK|HADOOP|YARN|HIVE|HBASE)_CONF_DIR|(SPARK|HADOOP|YARN|HIVE|JAVA)_HOME"
+    r"|HADOOP_(USER_NAME|PROXY_USER|TOKEN_FILE_LOCATION)"
+    r"|SPARK_(SUBMIT_OPTS|LAUNCHER_OPTS|LOCAL_IP|LOCAL_HOSTNAME|DIST_CLASSPATH|PRINT_LAUNCH_COMMAND)"
+    r"|KRB5CCNAME|KRB5_CONFIG|KRB5_KTNAME|PATH|HOME|USER|LOGNAME|PWD|TMPDIR"
+)
 
 Text = Annotated[str | None, values.text]
 Flag = Annotated[bool, values.flag]

@@ -36,7 +36,8 @@ class Lock:
         # Machines' clocks may differ, so only a change in a ticket's time counts.
         self._first_seen: dict[tuple[str, float], float] = {}
 
-    def acquire(self) -> None:
+    def acquire(self, check: Callable[[], None] = lambda: None) -> None:
+        """`check` may raise, to give up waiting."""
         started, has_waited = time.monotonic(), False
         while not self.try_acquire(time.monotonic()):
             if time.monotonic() - started > MAX_WAIT_SECONDS:
@@ -47,6 +48,7 @@ class Lock:
                 log.info("Another task is %s; waiting for it", self._activity)
                 has_waited = True
             time.sleep(POLL_SECONDS)
+            check()
 
     def try_acquire(self, now: float) -> bool:
         tickets = self._live_tickets(now)
@@ -92,7 +94,7 @@ class Lock:
 
 
 @contextmanager
-def holding(lock: Lock) -> Iterator[Lock]:
+def holding(lock: Lock, check: Callable[[], None] = lambda: None) -> Iterator[Lock]:
     released = threading.Event()
 
     def beat() -> None:
@@ -101,7 +103,7 @@ def holding(lock: Lock) -> Iterator[Lock]:
 
     try:
         threading.Thread(target=beat, daemon=True).start()
-        lock.acquire()
+        lock.acquire(check)
         yield lock
         with suppress(OSError):  # the work is done, and the ticket will be taken for abandoned
             lock.release()

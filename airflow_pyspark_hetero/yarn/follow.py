@@ -33,7 +33,11 @@ class Follower:
         application_id: str,
         shortest_poll_seconds: float = 0,
         tell: Callable[[str], None] = log.info,
+        *,
+        own_age: bool = False,
     ) -> None:
+        """`own_age` paces by how long we have followed, for an application older than our job."""
+        self._own_age = own_age
         self._yarn, self._id, self._tell = yarn, application_id, tell
         self._shortest = max(shortest_poll_seconds, yarn.shortest_poll_seconds)
         self.delay = self._shortest
@@ -75,7 +79,7 @@ class Follower:
             self._told = gist
             self._tell(news)
         # Waiting adds at most a hundredth to a long job's time.
-        self._pace(max(application.age_seconds, now - self._started) / 100)
+        self._pace(max(0 if self._own_age else application.age_seconds, now - self._started) / 100)
         return application
 
     def _pace(self, seconds: float) -> None:

@@ -1,0 +1,125 @@
+"""A task's side of an application's private folder. The driver's protocol.py describes it."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_pyspark_hetero.containers.pyspark_hetero_group import protocol
+from airflow_pyspark_hetero.errors import StoreError, UnreachableError
+from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
+from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles, UnavailableError
+from airflow_pyspark_hetero.jobs.result import ABANDONED_SECONDS
+from airflow_pyspark_hetero.jobs.staging_folder import staging_base
+
+_NAME = ".pyspark-hetero-groups"
+_JOB = re.compile(r"\w{32}-\w{32}-\w{32}-\d+")
+
+
+@dataclass(frozen=True)
+class Progress:
+    has_started: bool
+    pieces: list[str]
+    """The output's files, in order."""
+    outcome: str | None
+
+
+class GroupFolders:
+    """All of one user's, with a folder in it for each application."""
+
+    def __init__(self, file_systems: FileSystems, spark_conf: Mapping[str, str]) -> None:
+        with explaining_faults():
+            self.files, base = staging_base(file_systems, spark_conf)
+            if isinstance(self.files, LocalFiles):
+                raise OSError("the Hadoop configuration names no default file system")
+        self.path = f"{base}/{_NAME}"
+
+    def make_private(self) -> None:
+        with explaining_faults():
+            self.files.make_private_folder(self.path)
+
+    def remove_abandoned(self) -> None:
+        """Those whose teardown never ran. A folder's time changes with each job."""
+        if self.files.has_modes:  # an object store's folders have no time
+            with suppress(OSError):
+                for old in self.files.children(self.path):
+                    if old.name.startswith("application_") and old.modified < time.time() - ABANDONED_SECONDS:
+                        self.of(old.name).remove()
+
+    def of(self, application_id: str) -> GroupFolder:
+        return GroupFolder(self.files, f"{self.path}/{application_id}")
+
+
+class GroupFolder:
+    def __init__(self, files: FileSystem, path: str) -> None:
+        self._files, self._path = files, path
+
+    def jobs(self) -> dict[str, bool]:
+        """Each with whether it has been asked to stop."""
+        # The inbox first: a request leaves it only after the job has a folder.
+        inbox = [name for name in self._names(protocol.INBOX) if not name.endswith(protocol.PARTIAL)]
+        names = {name.partition(".")[0] for name in [*inbox, *self._names("")]}
+        return {name: name + protocol.STOP in inbox for name in names if _JOB.fullmatch(name)}
+
+    def progress(self, job: str) -> Progress:
+        names = sorted(name for name in self._names(job) if not name.endswith(protocol.PARTIAL))
+        # The driver's word beats a task's, who saw only that nothing had started yet.
+        ends = [name for name in names if name.startswith(protocol.END)][:1]
+        pieces = [name for name in names if name.startswith(protocol.OUTPUT)]
+        outcome = ends[0].removeprefix(protocol.END) if ends else None
+        return Progress(protocol.STARTED in names, pieces + ends, outcome)
+
+    def read(self, job: str, piece: str) -> bytes:
+        with explaining_faults(), self._files.open(f"{self._path}/{job}/{piece}") as file:
+            return file.read()
+
+    def request(self, job: str, request: Mapping[str, Any]) -> None:
+        self._write(f"{protocol.INBOX}/{job}{protocol.REQUEST}", json.dumps(request).encode())
+
+    def ask_to_stop(self, job: str) -> None:
+        self._write(f"{protocol.INBOX}/{job}{protocol.STOP}")
+
+    def withdraw(self, job: str) -> None:
+        """From an application that ended before it took the request, which may hold secrets."""
+        self._write(f"{job}/{protocol.END}{protocol.NOT_STARTED}")
+        with explaining_faults():
+            self._files.delete(f"{self._path}/{protocol.INBOX}/{job}{protocol.REQUEST}")
+
+    def close(self) -> None:
+        self._write(f"{protocol.INBOX}/{protocol.CLOSE}")
+
+    def remove(self) -> None:
+        with explaining_faults():
+            self._files.delete_folder(self._path)
+
+    def _names(self, folder: str) -> list[str]:
+        with explaining_faults(), suppress(FileNotFoundError):
+            return [each.name for each in self._files.children(f"{self._path}/{folder}".rstrip("/"))]
+        return []
+
+    def _write(self, name: str, content: bytes = b"") -> None:
+        path = f"{self._path}/{name}"
+        with explaining_faults():
+            self._files.make_folder(path.rpartition("/")[0], 0o700)
+            if not content or self._files.writes_whole:
+                return self._files.create(path, [content] if content else [], 0o600, overwrite=True)
+            self._files.create(path + protocol.PARTIAL, [content], 0o600, overwrite=True)
+            self._files.rename(path + protocol.PARTIAL, path)
+
+
+@contextmanager
+def explaining_faults() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        raise UnreachableError(f"The task group's folder is out of reach: {error}.") from None
+    except OSError as error:
+        raise StoreError(
+            f"A task group needs a private folder on the cluster's file system, and cannot have it: {error}. "
+            "Correct that, or move the tasks out of the group."
+        ) from None
