@@ -14,6 +14,7 @@ AIRFLOW_HOME = tempfile.mkdtemp(prefix="hetero-test-airflow-")
 os.environ.update(AIRFLOW_HOME=AIRFLOW_HOME, AIRFLOW__CORE__LOAD_EXAMPLES="false")
 
 pytest_plugins = ["tests.recording"]
+pytest.register_assert_rewrite("tests.cluster.groups")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

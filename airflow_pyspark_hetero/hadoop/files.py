@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
+from airflow_pyspark_hetero.containers.pyspark_hetero_group.protocol import PARTIAL
+
 CHUNK_BYTES = 4 * 1024 * 1024
 
 
@@ -94,6 +96,11 @@ class FileSystem(ABC):
     @abstractmethod
     def touch(self, path: str, when: float) -> None:
         """For empty files only: an object store writes the file again, and uses its own clock."""
+
+    def deliver(self, path: str, content: bytes) -> None:
+        """A private file for one reader who watches its folder. It has its name only once it is whole."""
+        self.create(path + PARTIAL, [content], 0o600, overwrite=True)
+        self.rename(path + PARTIAL, path)
 
     def make_private_folder(self, path: str) -> None:
         """Raises PermissionError if the folder is there, and its mode or owner lets others in."""

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
+from airflow_pyspark_hetero.containers.pyspark_hetero_group.protocol import PARTIAL
 from airflow_pyspark_hetero.hadoop import client_choice
 from airflow_pyspark_hetero.hadoop.client_process import (
     ClientProcess,
@@ -112,6 +113,17 @@ class RemoteFiles(FileSystem):
 
     def create(self, path: str, chunks: Iterable[bytes], mode: int, *, overwrite: bool = False) -> None:
         """Starts again after an outage, unless `chunks` is an iterator that has been partly used."""
+        self._create(path, chunks, mode, overwrite)
+
+    def deliver(self, path: str, content: bytes) -> None:
+        if self.writes_whole:
+            return self._create(path, [content], 0o600, overwrite=True)
+        self._create(path + PARTIAL, [content], 0o600, overwrite=True, readable_size=len(content))
+        self.rename(path + PARTIAL, path)
+
+    def _create(
+        self, path: str, chunks: Iterable[bytes], mode: int, overwrite: bool, readable_size: int | None = None
+    ) -> None:
         was_tried = is_ours = has_data = False
         transfer_seconds = self._wait_seconds if self.has_modes else _TRANSFER_SECONDS
 
@@ -131,7 +143,7 @@ class RemoteFiles(FileSystem):
                 while (chunk := _next_chunk(source)) is not None:
                     has_data = True
                     session.call(transfer_seconds, "write", chunk)
-                session.call(transfer_seconds, "finish")
+                session.call(transfer_seconds, "finish", readable_size)
 
         try:
             self.persist(create)

@@ -16,6 +16,7 @@ from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.errors import JobError
 from airflow_pyspark_hetero.yarn.rest import ResourceManager
 from harness.fake_manager import event_of
+from tests.cluster import groups
 from tests.cluster.gateway import gateway_to
 from tests.cluster.jobs import (
     FOREIGN,
@@ -160,6 +161,11 @@ def test_a_job_for_one_cpu_keeps_off_the_other_or_says_that_it_cannot(row, tmp_p
     said = any("cannot keep executors off them" in line for line in task_log)
     assert said == (row.options.spark_version < "3.5")
     assert said or list(context["ti"].xcoms["architectures"]["executors"]) == [NATIVE]
+
+
+@pytest.mark.slow
+def test_a_task_group(row, tmp_path, task_log):
+    groups.check_everything(tmp_path, task_log, list(row.envs))
 
 
 def first_try(folder, **arguments):

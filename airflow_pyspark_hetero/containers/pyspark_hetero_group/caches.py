@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -11,9 +10,10 @@ from .protocol import TASK_KEY
 
 def release_caches(spark: Any, running: Collection[str]) -> None:
     _release_frames(spark, running)
-    if not spark._jsc.sc().getPersistentRDDs().isEmpty():
+    if (
+        not spark._jsc.sc().persistentRdds().isEmpty()
+    ):  # a weak map, where getPersistentRDDs() would hold them
         # Spark drops an RDD that nothing refers to, but only once the JVM has noticed.
-        gc.collect()
         spark._jvm.System.gc()
 
 

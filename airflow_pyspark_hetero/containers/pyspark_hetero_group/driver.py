@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .caches import release_caches
-from .folder import Folder
+from .folder import Folder, describe_fault
 from .job import Job
 from .protocol import CLOSE, INBOX, REQUEST, STOP
 from .schedule import Schedule
@@ -35,7 +35,7 @@ class Driver:
                 self._read_inbox()
             self._advance_jobs()
             if not self._jobs and (self._is_closed or self._last_listing - self._last_change > idle_seconds):
-                return
+                return print("The group was closed." if self._is_closed else "The group has been idle.")
             if time.monotonic() - self._last_listing > _OUTAGE_SECONDS:
                 raise SystemExit(f"The group's folder stayed out of reach: {self._last_fault}")
             is_lively = time.monotonic() - self._last_change < _QUICK_SECONDS
@@ -82,7 +82,7 @@ class Driver:
         try:
             yield
         except Exception as error:
-            fault = str(getattr(error, "java_exception", repr(error)))
+            fault = describe_fault(error)
             if fault != self._last_fault:
                 print(f"The group's driver goes on after: {fault}")
             self._last_fault = fault

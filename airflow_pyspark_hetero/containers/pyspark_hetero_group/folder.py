@@ -13,6 +13,11 @@ _QUICK_CLOSE = {
 }
 
 
+def describe_fault(error: Exception) -> str:
+    java = getattr(error, "java_exception", None)
+    return str(java or repr(error)).partition("\n")[0]
+
+
 class Folder:
     """Paths are relative to it. Every method may raise py4j's errors."""
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .folder import Folder
+from .folder import Folder, describe_fault
 from .output import Output
 from .protocol import INBOX, REQUEST, STARTED, STOPPED
 from .session import Session
@@ -43,8 +43,7 @@ class Job:
             self._folder.delete(f"{INBOX}/{self._name}{REQUEST}")
             self._spawn(json.loads((self._home / "request").read_bytes()))
         except Exception as error:
-            cause = getattr(error, "java_exception", error)
-            self._output.tell(f"The group's driver could not start the job: {cause}")
+            self._output.tell(f"The group's driver could not start the job: {describe_fault(error)}")
             self._end("1")
 
     def stop(self) -> None:

@@ -98,7 +98,7 @@ class Session:
                     source, self._writer, _BUFFER_BYTES
                 )
 
-    def finish(self) -> None:
+    def finish(self, readable_size: int | None) -> None:
         self._writer.close()
 
     def make_folder(self, path: str, mode: int) -> None:

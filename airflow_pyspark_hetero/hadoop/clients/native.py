@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from airflow_pyspark_hetero.hadoop.clients.serving import serve
 
 # Java reads this as -1. A NameNode with access times turned off refuses any other value.
 _KEEP_ACCESS_TIME = 2**64 - 1
+_LOOK_SECONDS = 0.01
 
 
 class Session:
@@ -37,13 +39,20 @@ class Session:
 
     def create(self, path: str, mode: int, overwrite: bool, create_parent: bool) -> None:
         options = hdfs_native.WriteOptions(permission=mode, overwrite=overwrite, create_parent=create_parent)
-        self._writer = self._client.create(path, options)
+        self._path, self._writer = path, self._client.create(path, options)
 
     def write(self, chunk: bytes) -> None:
         self._writer.write(chunk)
 
-    def finish(self) -> None:
-        self._writer.close()
+    def finish(self, readable_size: int | None) -> None:
+        """Given a size, it returns once that much can be read. Closing often sleeps half a second after."""
+        if readable_size is None:
+            return self._writer.close()
+        closing = ThreadPoolExecutor(1).submit(self._writer.close)
+        while wait([closing], _LOOK_SECONDS).not_done:
+            if self._client.get_file_info(self._path).length == readable_size:
+                return None
+        return closing.result()
 
     def make_folder(self, path: str, mode: int) -> None:
         self._client.mkdirs(path, mode, True)

@@ -106,10 +106,11 @@ class GroupFolder:
         path = f"{self._path}/{name}"
         with explaining_faults():
             self._files.make_folder(path.rpartition("/")[0], 0o700)
-            if not content or self._files.writes_whole:
-                return self._files.create(path, [content] if content else [], 0o600, overwrite=True)
-            self._files.create(path + protocol.PARTIAL, [content], 0o600, overwrite=True)
-            self._files.rename(path + protocol.PARTIAL, path)
+            if content:
+                self._files.deliver(path, content)
+            else:
+                with suppress(FileExistsError):
+                    self._files.create(path, [], 0o600)
 
 
 @contextmanager

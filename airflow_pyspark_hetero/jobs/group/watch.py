@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_PAUSE = 0.03
 _YARN_SECONDS = 1
-_QUIET_WAIT_SECONDS = 3
+_QUIET_WAIT_SECONDS = 10
 
 
 class JobWatch:
