@@ -14,7 +14,7 @@ from airflow.providers.common.compat.sdk import BaseOperator, MappedOperator, Ta
 from airflow_pyspark_hetero import compat, jobs
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.hooks import WITHOUT_EFFECT, HeteroPySparkSubmitHook
-from airflow_pyspark_hetero.jobs.adoption import identify
+from airflow_pyspark_hetero.jobs.adoption import TaskTry, identify
 from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.secrets import secrets_in
 from airflow_pyspark_hetero.settings import values
@@ -90,8 +90,10 @@ class HeteroPySparkTaskGroup(TaskGroup):
     def identify(self, context: Any) -> Identity:
         if context.get("ti") is None:
             return Identity(self._without_a_run, self._without_a_run)
-        current = compat.current_try(context, 0)
-        return identify(replace(current, position=(*current.position[:2], "group", self.group_id)), None)[0]
+        own = compat.current_try(context, 0)
+        position = (*own.position[:2], "group", self.group_id)
+        first_try = TaskTry(position, own.run_start, own.installation, try_number=1, max_tries=0, retries=0)
+        return identify(first_try, None)[0]
 
     def end_application(self, task: Any, context: Any) -> None:
         needed = {name: it for name, it in self._arguments.items() if name in _FOR_TEARDOWN}

@@ -90,6 +90,7 @@ class Driver:
 
 def main(location: str, limit: str, idle_seconds: str) -> None:
     spark = importlib.import_module("pyspark.sql").SparkSession.builder.getOrCreate()
+    spark._jsparkSession.sessionState()  # a setting that no session can have must fail the application
     folder = Folder(spark.sparkContext, f"{location}/{spark.sparkContext.applicationId}")
     Driver(spark, folder, int(limit)).serve(float(idle_seconds))
     spark.stop()

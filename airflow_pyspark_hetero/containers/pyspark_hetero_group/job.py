@@ -66,10 +66,10 @@ class Job:
             return False
         if self._session:
             waited = time.monotonic() - self._ended_at
-            if self._session.cancel_work(interrupt=waited > _INTERRUPT_SECONDS) and waited < _GIVE_UP_SECONDS:
+            if waited < _GIVE_UP_SECONDS and self._session.cancel_work(interrupt=waited > _INTERRUPT_SECONDS):
                 return False
-            self._session.close()
-            self._session = None
+            session, self._session = self._session, None
+            session.close()
         self._output.send_end(str(self._outcome))
         shutil.rmtree(self._home, ignore_errors=True)
         return True
