@@ -27,6 +27,7 @@ from airflow_pyspark_hetero.settings.group import (
     group_arguments,
     refuse_own_application,
 )
+from airflow_pyspark_hetero.settings.spec import JobSpec, argument_cleaners
 
 TEARDOWN_ID = "end_application"
 _LINEAGE = "openlineage_inject_transport_info"
@@ -55,6 +56,10 @@ class HeteroPySparkTaskGroup(TaskGroup):
         **kwargs: Any,
     ) -> None:
         names = ("conn_id", _LINEAGE, *group_arguments())
+        if misplaced := sorted(kwargs.keys() & {*argument_cleaners(), "deferrable", "retries"} - {*names}):
+            raise SettingsError(
+                f"{misplaced[0]} is a task's argument. Give it to the tasks, or in default_args."
+            )
         given = {name: kwargs.pop(name) for name in names if name in kwargs}
         super().__init__(group_id, **{name: it for name, it in kwargs.items() if name not in WITHOUT_EFFECT})
         defaults = {**(self.dag.default_args or {}), **self.default_args}
@@ -82,7 +87,7 @@ class HeteroPySparkTaskGroup(TaskGroup):
         own = {name: getattr(task, name) for name in ("conn_id", *group_arguments())}
         _refuse_own_application(task.task_id, own, arguments, inherited)
         arguments[_LINEAGE] = arguments.get(_LINEAGE, getattr(task, _LINEAGE)) and "ti" in context
-        return self._read(arguments)
+        return self._read(arguments, inherited)
 
     def conn_id(self, task: Any, context: Any) -> str:
         return str(_rendered(task, {"conn_id": self._arguments["conn_id"]}, context)["conn_id"])
@@ -96,19 +101,28 @@ class HeteroPySparkTaskGroup(TaskGroup):
         return identify(first_try, None)[0]
 
     def end_application(self, task: Any, context: Any) -> None:
-        needed = {name: it for name, it in self._arguments.items() if name in _FOR_TEARDOWN}
-        group, config = self._read(_rendered(task, needed, context))
+        arguments, inherited = (
+            _rendered(task, {name: each[name] for name in _FOR_TEARDOWN if name in each}, context)
+            for each in (self._arguments, self._inherited)
+        )
+        group, config = self._read(arguments, inherited)
         with jobs.Cluster(config, group.application.yarn_rm_auth) as cluster:
             jobs.SharedApplication(group, cluster, self.identify(context)).end()
 
-    def _read(self, arguments: Mapping[str, Any]) -> tuple[GroupSpec, jobs.ClusterConfig]:
-        hook = HeteroPySparkSubmitHook(search_folder=self.dag.folder, **arguments)
+    def _read(
+        self, arguments: Mapping[str, Any], inherited: Mapping[str, Any]
+    ) -> tuple[GroupSpec, jobs.ClusterConfig]:
         _refuse_client_mode(arguments.get("deploy_mode"))
+        defaults, own = (
+            JobSpec.parse(conf=each.get("conf"), env_vars=each.get("env_vars"))
+            for each in (inherited, arguments)
+        )
+        merged = {"conf": {**defaults.conf, **own.conf}, "env_vars": {**defaults.env_vars, **own.env_vars}}
+        hook = HeteroPySparkSubmitHook(search_folder=self.dag.folder, **{**arguments, **merged})
         name = hook.spec.name or f"{self.dag.dag_id}.{self.group_id}"
         spec = replace(hook.spec, name=name, deploy_mode="cluster")
-        return GroupSpec(
-            spec, self._max_parallel_tasks, self._idle_timeout.total_seconds()
-        ), hook.read_config()
+        limits = self._max_parallel_tasks, self._idle_timeout.total_seconds()
+        return GroupSpec(spec, *limits, defaults), hook.read_config()
 
     def _connect_members(self) -> None:
         members = [task for task in _tasks_in(self) if _is_ours(task) and group_of(task) is self]

@@ -19,11 +19,14 @@ from typing import Any
 
 from airflow_pyspark_hetero import sandbox
 from airflow_pyspark_hetero.sandbox.cluster import Sandbox
+from harness import scenarios
 from harness.airflow import Airflow
-from harness.scenarios import SCENARIOS, Scenario
+from harness.group_scenarios import GROUP_SCENARIOS
+from harness.scenarios import Scenario
 from harness.trial import Tally, variables_for
 
 OPERATORS = ("stock", "ours")
+SCENARIOS = [*scenarios.SCENARIOS, *GROUP_SCENARIOS]
 
 
 def main() -> int:

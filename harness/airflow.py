@@ -27,7 +27,7 @@ DAG_FOLDERS = (Path(__file__).with_name("dags"), Path(__file__).parents[1] / "da
 PATIENCE_SECONDS = 300
 _QUICK_AND_CHEAP = {
     "CORE__LOAD_EXAMPLES": "false",
-    "CORE__PARALLELISM": "3",
+    "CORE__PARALLELISM": "4",
     "CORE__DAGBAG_IMPORT_TIMEOUT": "200",
     "CORE__TEST_CONNECTION": "Enabled",
     "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "1",
@@ -253,8 +253,8 @@ class Task:
         texts = [path.read_text() for path in sorted(folder.glob(f"attempt={try_number}.log"))]
         return "\n".join(_message(line) for text in texts for line in text.splitlines())
 
-    def clear(self) -> None:
-        options = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    def clear(self, **more: bool) -> None:
+        options = {"only_failed": False, "reset_dag_runs": True, "dry_run": False, **more}
         body = {"dag_run_id": self.run_id, "task_ids": [self.task_id], **options}
         self.airflow.call("POST", f"dags/{self.dag_id}/clearTaskInstances", body)
 

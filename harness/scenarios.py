@@ -55,12 +55,12 @@ def kill_while_running(trial: Trial) -> None:
     # Only ours shows a cluster-mode driver's output, and it must do so while the job runs.
     trial.wait_for_log("RUNNING" if trial.task.dag_id.startswith("stock_cluster") else "holding ")
     trial.task.worker().kill()
-    _release_after_retry(trial)
+    release_after_retry(trial)
 
 
 def kill_before_the_id(trial: Trial) -> None:
     trial.frozen_before_the_id().kill()
-    _release_after_retry(trial)
+    release_after_retry(trial)
 
 
 def kill_as_job_ends(order: str, trial: Trial) -> None:
@@ -106,7 +106,7 @@ def kill_one_map_index(trial: Trial) -> None:
     before = [wait_for("an id", partial(each.xcom, "application_id")) for each in (first, second)]
     first.worker().kill()
     trial.task = first
-    _release_after_retry(trial)
+    release_after_retry(trial)
     for task, label, application_id in zip((first, second), ("first", "second"), before, strict=True):
         task.wait_until("success")
         if task.xcom() != {"label": label, "ran_in": application_id}:
@@ -127,7 +127,7 @@ def kill_at_random(seed: int, trial: Trial) -> None:
         wait_for("the next milestone", milestones[phase])
         time.sleep(chance.uniform(0, _LATEST_KILL_SECONDS))
         worker.kill()
-    _release_after_retry(trial, KILLS_PER_TASK + 1)
+    release_after_retry(trial, KILLS_PER_TASK + 1)
 
 
 def time_out(trial: Trial) -> None:
@@ -176,7 +176,7 @@ def stop_after_adopting(fault: str, trial: Trial) -> None:
         trial.task.mark_failed()
 
 
-def _release_after_retry(trial: Trial, try_number: int = 2) -> None:
+def release_after_retry(trial: Trial, try_number: int = 2) -> None:
     trial.following(try_number)
     trial.tell_job("release")
 

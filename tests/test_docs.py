@@ -47,7 +47,7 @@ def test_python_runs_and_its_tasks_have_sound_settings(code, tmp_path, monkeypat
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     for task in tasks_made_by(code, tmp_path, monkeypatch):
-        job = resolve_job(*task._read_settings({}))
+        job = resolve_job(*task._read_settings({})[:2])
         assert job.request or job.envs
 
 

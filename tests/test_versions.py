@@ -7,6 +7,7 @@ import pytest
 
 from airflow_pyspark_hetero.provider_info import CONNECTION_TYPE, FIELDS
 from harness.airflow import Airflow
+from harness.group_scenarios import GROUP_ADOPTION, GROUP_MARKED_WHILE_DEFERRED, RUN_MARKED_FAILED
 from harness.scenarios import ADOPTION, CLEARED_AFTER_LAST_TRY, MARKED_WHILE_DEFERRED, SCENARIOS
 from harness.trial import Tally, variables_for
 from tests.live import checks
@@ -32,7 +33,16 @@ def airflow(python, running_sandbox, tmp_path_factory):
 def test_fast_tests_pass(python):
     options = ["-q", "-p", "no:cacheprovider", "-m", "not slow and not cluster and not packages"]
     subprocess.run(
-        [python, "-m", "pytest", *options, "tests/test_operators.py", "tests/test_upstream.py", "tests/jobs"],
+        [
+            python,
+            "-m",
+            "pytest",
+            *options,
+            "tests/test_operators.py",
+            "tests/test_upstream.py",
+            "tests/test_task_groups.py",
+            "tests/jobs",
+        ],
         cwd=PROJECT,
         check=True,
     )
@@ -54,6 +64,10 @@ def test_deferred_function(airflow, running_sandbox):
     checks.deferred_function_delivers_everything(airflow, running_sandbox)
 
 
+def test_task_group(airflow):
+    checks.daily_pipeline_runs_on_one_application(airflow)
+
+
 def test_rendered_templates(airflow):
     checks.rendered_templates_hold_no_secret(airflow)
 
@@ -64,7 +78,15 @@ def test_lowered_retries(airflow, running_sandbox):
 
 @pytest.mark.parametrize(
     "scenario",
-    [MARKED_WHILE_DEFERRED, TIMED_OUT_WHILE_DEFERRED, ADOPTION, CLEARED_AFTER_LAST_TRY],
+    [
+        MARKED_WHILE_DEFERRED,
+        TIMED_OUT_WHILE_DEFERRED,
+        ADOPTION,
+        CLEARED_AFTER_LAST_TRY,
+        GROUP_ADOPTION,
+        GROUP_MARKED_WHILE_DEFERRED,
+        RUN_MARKED_FAILED,
+    ],
     ids=lambda each: each.key,
 )
 def test_fault(airflow, running_sandbox, scenario):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_pyspark_hetero.containers.pyspark_hetero_group.protocol import (
@@ -30,6 +30,8 @@ class GroupSpec:
     """With no job file."""
     parallel_tasks: int = DEFAULT_PARALLEL_TASKS
     idle_seconds: float = DEFAULT_IDLE_SECONDS
+    inherited: JobSpec = field(default_factory=JobSpec)
+    """The conf and env_vars in default_args, which the application has, unless the group says otherwise."""
 
     def spec_for(self, task: JobSpec) -> JobSpec:
         """The task's job, on this application."""
@@ -38,9 +40,13 @@ class GroupSpec:
             shared,
             **{name: getattr(task, name) for name in (*_ONLY_FOR_TASKS, "name", "function")},
             status_poll_interval=max(task.status_poll_interval, shared.status_poll_interval),
-            conf={**shared.conf, **task.conf},
-            env_vars={**shared.env_vars, **task.env_vars},
+            conf={**shared.conf, **own_entries(task.conf, self.inherited.conf)},
+            env_vars={**shared.env_vars, **own_entries(task.env_vars, self.inherited.env_vars)},
         )
+
+
+def own_entries(entries: Mapping[str, str], shared: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in entries.items() if shared.get(key) != value}
 
 
 def group_arguments() -> list[str]:
@@ -59,9 +65,8 @@ def refuse_own_application(who: str, name: str, value: Any, of_group: Any, inher
     if asked in (given, default, clean(None, name)):
         return
     if name in _FOR_BOTH:
-        wishes = [
-            f"sets {key} in {name}" for key in _shared_keys(name, asked) if asked[key] != given.get(key)
-        ]
+        own = own_entries(asked, {**default, **given})
+        wishes = [f"sets {key} in {name}" for key in _shared_keys(name, own_entries(own, default))]
     elif isinstance(asked, tuple) and isinstance(given, tuple) and name != "architectures":
         wishes = [f"has more in {name} than its group"] if set(asked) - set(given) else []
     else:

@@ -11,6 +11,10 @@ def hold(folder: str, label: str, sc) -> dict[str, str]:
     import os
     import time
 
+    with open(f"{folder}/runs", "a+") as runs:
+        runs.seek(0)
+        earlier = [line.split()[0] for line in runs]
+        print(os.getpid(), *(pid for pid in earlier if os.path.exists(f"/proc/{pid}/cwd")), file=runs)
     print(f"holding {label} in {sc.applicationId}", flush=True)
     while not os.path.exists(f"{folder}/release"):
         if os.path.exists(f"{folder}/fail"):

@@ -62,3 +62,32 @@ def rendered_templates_hold_no_secret(airflow):
     assert sum("country" in text and "***" in text for text in stored) == 3 and "hunter" not in "".join(
         stored
     )
+
+
+def daily_pipeline_runs_on_one_application(airflow):
+    """Returns the run's id."""
+    dag_id = "hetero_daily_pipeline"
+    airflow.unpause(dag_id)
+    run = wait_for("a scheduled run", lambda: airflow.call("GET", f"dags/{dag_id}/dagRuns")["dag_runs"])[0]
+    names = [
+        ("extract", -1),
+        ("count_shops", -1),
+        ("count_sales", 0),
+        ("count_sales", 1),
+        ("end_application", -1),
+    ]
+    *tasks, teardown = (
+        Task(airflow, dag_id, run["dag_run_id"], f"nightly.{it}", index) for it, index in names
+    )
+    tasks[0].wait_until("deferred")
+    for task in [*tasks, teardown]:
+        task.wait_until("success")
+    assert [task.xcom() for task in tasks] == [
+        f"hetero-example/day={run['data_interval_end'][:10]}",
+        7,
+        143,
+        142,
+    ]
+    [application_id] = {task.xcom("application_id") for task in tasks}
+    assert f"Ended: {application_id}" in teardown.log()
+    return run["dag_run_id"]

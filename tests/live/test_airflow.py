@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness.airflow import Task, wait_for
+from harness.airflow import wait_for
+from harness.group_scenarios import GROUP_ADOPTION, GROUP_SCENARIOS
 from harness.scenarios import ADOPTION, SCENARIOS
 from harness.trial import Tally, Trial
 from tests.live import checks
@@ -15,8 +16,8 @@ def test_deferred_function_delivers_value_link_and_output(airflow, running_sandb
 @pytest.mark.parametrize(
     "scenario",
     [
-        pytest.param(each, id=each.key, marks=[] if each is ADOPTION else pytest.mark.slow)
-        for each in SCENARIOS
+        pytest.param(each, id=each.key, marks=[] if each in (ADOPTION, GROUP_ADOPTION) else pytest.mark.slow)
+        for each in [*SCENARIOS, *GROUP_SCENARIOS]
     ],
 )
 def test_fault_leaves_no_duplicate_and_no_orphan(airflow, running_sandbox, scenario):
@@ -43,12 +44,4 @@ def test_a_loops_retry_does_not_adopt_an_earlier_iteration(airflow, running_sand
 
 @pytest.mark.slow
 def test_daily_pipeline_is_scheduled_and_passes_a_value_on(airflow):
-    dag_id = "hetero_daily_pipeline"
-    airflow.unpause(dag_id)
-    run = wait_for("a scheduled run", lambda: airflow.call("GET", f"dags/{dag_id}/dagRuns")["dag_runs"])[0]
-    extract, count = (Task(airflow, dag_id, run["dag_run_id"], name) for name in ("extract", "count_shops"))
-    extract.wait_until("deferred")
-    extract.wait_until("success")
-    count.wait_until("success")
-    assert extract.xcom() == f"hetero-example/day={run['data_interval_end'][:10]}"
-    assert count.xcom() == 7
+    checks.daily_pipeline_runs_on_one_application(airflow)

@@ -2,12 +2,14 @@
 
 import json
 import re
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
 from airflow_pyspark_hetero.provider_info import CONNECTION_NAME, FIELDS
 from harness.airflow import Airflow, Task, wait_for
+from tests.live import checks
 from tests.live.browsing import browser_page
 
 pytestmark = pytest.mark.slow
@@ -49,6 +51,27 @@ def test_connection_form_params_form_log_and_link(running_sandbox, tmp_path):
             page.get_by_role("link", name="YARN application").click()
         expect(opened.value.locator("body")).to_contain_text("SUCCEEDED")
         assert opened.value.url.endswith(task.xcom("application_id"))
+
+
+def test_a_task_group_shows_its_tasks_logs_and_one_application(running_sandbox, tmp_path):
+    (home := tmp_path / "airflow").mkdir()
+    with Airflow.running(home, running_sandbox.environment) as airflow, browser_page(airflow) as page:
+        run_id = checks.daily_pipeline_runs_on_one_application(airflow)
+        run = f"/dags/hetero_daily_pipeline/runs/{quote(run_id, safe='')}"
+        page.goto(f"{run}/tasks/group/nightly")
+        expect(page.get_by_text("end_application").first).to_be_visible()
+        pages = set()
+        for name in ("extract", "count_shops"):
+            page.goto(f"{run}/tasks/nightly.{name}")
+            expect(page.get_by_text("The driver ran on")).to_be_visible()
+            page.screenshot(path=tmp_path / f"{name}.png", animations="disabled")
+            page.goto(f"{run}/tasks/nightly.{name}/details")
+            with page.expect_popup() as opened:
+                page.get_by_role("link", name="YARN application").click()
+            expect(opened.value.locator("body")).to_contain_text("hetero_daily_pipeline.nightly")
+            expect(opened.value.locator("body")).to_contain_text("SUCCEEDED")
+            pages.add(opened.value.url)
+        assert len(pages) == 1
 
 
 def create_connection(page, sandbox, screenshot):

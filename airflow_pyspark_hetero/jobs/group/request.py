@@ -8,6 +8,7 @@ from typing import Any
 from airflow_pyspark_hetero.errors import SettingsError
 from airflow_pyspark_hetero.jobs.staging import FUNCTION_FILE
 from airflow_pyspark_hetero.plan.selector import task_variables_text
+from airflow_pyspark_hetero.settings.group import own_entries
 from airflow_pyspark_hetero.settings.job import MAX_VALUE_BYTES, Job
 from airflow_pyspark_hetero.settings.spec import JobSpec
 
@@ -16,7 +17,7 @@ MAX_SCRIPT_BYTES = 64 * 2**20
 
 def make_request(job: Job, shared: JobSpec) -> dict[str, Any]:
     """`shared` is the application's own spec, whose conf and variables every job already has."""
-    variables = {name: it for name, it in job.variables.items() if shared.env_vars.get(name) != it}
+    variables = own_entries(job.variables, shared.env_vars)
     if len(exports := task_variables_text(variables)) > MAX_VALUE_BYTES:
         raise SettingsError(
             f"In a group, a task's own env_vars may take {MAX_VALUE_BYTES:,} bytes in all, and a fifth "
@@ -25,7 +26,7 @@ def make_request(job: Job, shared: JobSpec) -> dict[str, Any]:
     return {
         "title": job.spec.name or "",
         "arguments": job.spec.application_args,
-        "conf": {key: it for key, it in job.spec.conf.items() if shared.conf.get(key) != it},
+        "conf": own_entries(job.spec.conf, shared.conf),
         "exports": exports,
         **_job_file(job),
     }
