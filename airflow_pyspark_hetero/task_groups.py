@@ -125,7 +125,7 @@ class HeteroPySparkTaskGroup(TaskGroup):
         return GroupSpec(spec, *limits, defaults), hook.read_config()
 
     def _connect_members(self) -> None:
-        members = [task for task in _tasks_in(self) if _is_ours(task) and group_of(task) is self]
+        members = list(_members_in(self))
         for task in members:
             own = task.partial_kwargs if isinstance(task, MappedOperator) else vars(task)
             known = {name: own[name] for name in ("conn_id", *group_arguments()) if name in own}
@@ -185,16 +185,15 @@ def group_of(task: Any) -> HeteroPySparkTaskGroup | None:
     group = dag.task_dict.get(task.task_id, task).task_group if dag else None
     while group is not None and not isinstance(group, HeteroPySparkTaskGroup):
         group = group.parent_group
-    return group and group.dag.task_group_dict[group.group_id]
+    return group
 
 
-def _tasks_in(group: Any) -> Iterator[Any]:
+def _members_in(group: Any) -> Iterator[Any]:
     for child in group.children.values():
-        yield from _tasks_in(child) if isinstance(child, TaskGroup) else [child]
-
-
-def _is_ours(task: Any) -> bool:
-    return bool(getattr(task.operator_class, "joins_task_groups", False))
+        if isinstance(child, TaskGroup):
+            yield from () if isinstance(child, HeteroPySparkTaskGroup) else _members_in(child)
+        elif getattr(child.operator_class, "joins_task_groups", False):
+            yield child
 
 
 def _refuse_own_application(

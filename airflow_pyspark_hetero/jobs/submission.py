@@ -64,8 +64,7 @@ class Submission:
         self.application_id: str | None = None
         self.job_name: str | None = None
         """On an application that a task group shares."""
-        self.uses_rest, self._never_waits = True, False
-        self._before_launch: Callable[[], None] = lambda: None
+        self.uses_rest = True
         self._spark_submit: SparkSubmit | None = None
         self._output = DriverOutput(self.cluster, self.task_log)
         self._plan: Plan | None = None
@@ -100,17 +99,6 @@ class Submission:
         kill_applications(self.cluster, decision.kill, by_rest=self.uses_rest)
         self._tidy([each for each in earlier if each.is_finished])
         self._place(job, earlier, decision.adopt, on_any_node, popen_options)
-
-    def hand_over(
-        self, earlier: list[Application], *, by_rest: bool, before_launch: Callable[[], None]
-    ) -> None:
-        """Submits an application that others will follow. `earlier` are those with the same tags."""
-        job = resolve_job(self.spec, self.cluster.config)
-        self.cluster.config.spark.require_binary()
-        self._become(State.SEARCHING)
-        self.uses_rest, self._never_waits, self._before_launch = by_rest, True, before_launch
-        self._place(job, earlier, None, False, {})
-        self.detach()
 
     def _place(
         self,
@@ -186,7 +174,7 @@ class Submission:
 
     def _launch(self, job: Job, placement: Placement, known: set[str], popen_options: dict[str, Any]) -> None:
         self._become(State.STAGING)
-        self.application_id, hands_over = None, job.in_cluster and (self.uses_rest or self._never_waits)
+        self.application_id, hands_over = None, self._hands_over
         if not self._plan:
             check_native_code(job, self.cluster)  # its warnings must not be folded away
             self.task_log.open_group("Environments")
@@ -200,7 +188,6 @@ class Submission:
             log.info("%s", line)
         if not hands_over:
             self.task_log.close_group()
-        self._before_launch()
         self._become(State.LAUNCHING)
         self._spark_submit = SparkSubmit(
             self._plan,
@@ -305,6 +292,11 @@ class Submission:
         self._publish("application_id", application_id)
         if page:
             self._publish("tracking_url", page)
+
+    @property
+    def _hands_over(self) -> bool:
+        """Whether spark-submit exits as soon as YARN has the application."""
+        return self.in_cluster and self.uses_rest
 
     @property
     def _yarn(self) -> Yarn:

@@ -85,8 +85,12 @@ def test_a_job_finds_the_groups_files_and_may_lie_on_hdfs(run, hdfs, task_log):
             "SparkSession.builder.config('spark.sql.ui.retainedExecutions', '5').getOrCreate()",
             "^RuntimeError: The job sets spark.sql.ui.retainedExecutions in conf, which only a new",
         ),
+        (
+            "spark._jsc.hadoopConfiguration().set('textinputformat.record.delimiter', ';')",
+            "^RuntimeError: The job sets spark.hadoop.textinputformat.record.delimiter in conf",
+        ),
     ],
-    ids=["exit", "syntax", "executor", "size", "static"],
+    ids=["exit", "syntax", "executor", "size", "static", "hadoop"],
 )
 def test_a_failure_leads_with_its_cause(run, code, message):
     with pytest.raises(JobError, match=message):

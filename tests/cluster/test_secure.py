@@ -12,8 +12,10 @@ from airflow_pyspark_hetero import HeteroPySparkSubmitHook
 from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.errors import JobError, SettingsError, UnreachableError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
+from tests.cluster import groups
 from tests.cluster.jobs import (
     FOREIGN,
+    NATIVE,
     NO_EXECUTORS,
     in_background,
     operator_for,
@@ -61,6 +63,11 @@ def as_yarn_sees(application_id, **login):
 def assert_nothing_fell_back(log):
     complaints = ("REST API cannot", "No store", "was not checked", "could not be")
     assert [line for line in log if any(each in line for each in complaints)] == []
+
+
+def test_a_task_group_with_a_keytab(with_keytab, tmp_path, task_log):
+    groups.check_everything(tmp_path, task_log, [NATIVE])
+    assert_nothing_fell_back(task_log)
 
 
 def test_keytab_through_a_failover(with_keytab, tmp_path, task_log):

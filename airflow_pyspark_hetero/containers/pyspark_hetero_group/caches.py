@@ -22,7 +22,8 @@ def _release_frames(spark: Any, running: Collection[str]) -> None:
     manager = session.sharedState().cacheManager()
     if manager.isEmpty():
         return
-    field = manager.getClass().getDeclaredField("cachedData")  # Spark has no call that lists them
+    # Spark has no call that lists them. Scala 2.11 puts the class's name before the field's.
+    [field] = [it for it in manager.getClass().getDeclaredFields() if it.getName().endswith("cachedData")]
     field.setAccessible(True)
     shared = list(_read_by_global_views(session))
     for entry in list(_each(field.get(manager))):

@@ -33,7 +33,7 @@ class Member:
 
     def patch(self, context_class: Any) -> None:
         member, add_file = self, context_class.addFile
-        set_property = context_class.setLocalProperty
+        set_property, set_system_property = context_class.setLocalProperty, context_class.setSystemProperty
 
         def initialize_context(context: Any, conf: Any) -> Any:
             return member._join(context, conf)
@@ -45,11 +45,17 @@ class Member:
             if key != POOL_KEY:
                 set_property(context, key, value)
 
+        def set_own_property(key: str, value: str) -> None:
+            if key.startswith("spark."):
+                member._conf[key] = value
+            else:
+                set_system_property(key, value)
+
         context_class._initialize_context = initialize_context
         context_class.addFile = add_file_once
         context_class.setLocalProperty = set_any_but_pool
         context_class.cancelAllJobs = lambda context: context.cancelJobGroup(member.job)
-        context_class.setSystemProperty = staticmethod(self._conf.__setitem__)
+        context_class.setSystemProperty = staticmethod(set_own_property)
 
     def attach(self, context: Any) -> None:
         """After the context is made."""
@@ -69,6 +75,8 @@ class Member:
         self._refuse_application_settings(self._conf)
         joined = jvm.JavaSparkContext.fromSparkContext(self._session.sparkContext())
         joined.stop = joined.close = lambda: None
+        hadoop = _read_only(joined.hadoopConfiguration())
+        joined.hadoopConfiguration = lambda: hadoop
         return joined
 
     def _patch_sessions(self, session_class: Any) -> None:
@@ -146,6 +154,17 @@ class Member:
                 "each name. Give this one another name, or move this task out of the group."
             )
         return location
+
+
+def _read_only(hadoop: Any) -> Any:
+    """All jobs share it, so a record delimiter or a key that one sets would change what the others read."""
+
+    def refuse_change(key: str, value: Any = None) -> None:
+        if str(hadoop.get(key)).lower() != str(value).lower():
+            raise RuntimeError(describe_refusal(f"The job sets spark.hadoop.{key} in conf"))
+
+    hadoop.set = hadoop.setBoolean = hadoop.setInt = hadoop.setLong = hadoop.unset = refuse_change
+    return hadoop
 
 
 def _describe_version(context: Any, location: str) -> str:

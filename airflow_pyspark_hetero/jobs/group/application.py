@@ -13,9 +13,9 @@ from airflow_pyspark_hetero.errors import JobError
 from airflow_pyspark_hetero.jobs.cluster import Cluster
 from airflow_pyspark_hetero.jobs.group.folder import GroupFolders, explaining_faults
 from airflow_pyspark_hetero.jobs.group.settings import digest_of_application, driver_spec
+from airflow_pyspark_hetero.jobs.group.starter import Starter
 from airflow_pyspark_hetero.jobs.search import find_earlier_applications, kill_applications
 from airflow_pyspark_hetero.jobs.staging_folder import remove_staging_folders
-from airflow_pyspark_hetero.jobs.submission import Submission
 from airflow_pyspark_hetero.plan.tags import Identity
 from airflow_pyspark_hetero.settings.cluster import ClusterConfig
 from airflow_pyspark_hetero.settings.group import GroupSpec
@@ -36,7 +36,7 @@ class SharedApplication:
         self._group, self._cluster = group, cluster
         self._identity = replace(identity, has_earlier_tries=True)
         self._yarn: Yarn | None = None
-        self.starting: Submission | None = None
+        self.starting: Starter | None = None
 
     @cached_property
     def folders(self) -> GroupFolders:
@@ -55,7 +55,7 @@ class SharedApplication:
     def find_or_start(self, found: list[Application], check: Callable[[], None]) -> str:
         """`found` is what find_all() has just said. `check` raises if the caller has been stopped."""
         self.folders.make_private()
-        # One that does not run yet may still be withdrawn by the task that submits it.
+        # One that does not run yet may have landed on a wrong node, and its starter then submits another.
         if (current := self._current(found)) and current.state == "RUNNING":
             return current.id
         lock = Lock(
@@ -69,7 +69,7 @@ class SharedApplication:
                 log.info("The group's settings or files have changed since %s started", outdated.id)
                 self.folders.of(outdated.id).close()
             self.folders.remove_abandoned()
-            self.starting = Submission(*self._settings, self._series)
+            self.starting = Starter(*self._settings, self._series)
             with self.starting:
                 check()
                 self.starting.hand_over(

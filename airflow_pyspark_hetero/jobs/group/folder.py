@@ -68,7 +68,6 @@ class GroupFolder:
 
     def progress(self, job: str) -> Progress:
         names = sorted(name for name in self._names(job) if not name.endswith(protocol.PARTIAL))
-        # The driver's word beats a task's, who saw only that nothing had started yet.
         ends = [name for name in names if name.startswith(protocol.END)][:1]
         pieces = [name for name in names if name.startswith(protocol.OUTPUT)]
         outcome = ends[0].removeprefix(protocol.END) if ends else None
@@ -84,11 +83,14 @@ class GroupFolder:
     def ask_to_stop(self, job: str) -> None:
         self._write(f"{protocol.INBOX}/{job}{protocol.STOP}")
 
-    def withdraw(self, job: str) -> None:
-        """From an application that ended before it took the request, which may hold secrets."""
-        self._write(f"{job}/{protocol.END}{protocol.NOT_STARTED}")
-        with explaining_faults():
+    def withdraw(self, job: str) -> bool:
+        """From an application that has ended. Returns whether the job is sure never to have started."""
+        progress = self.progress(job)
+        if not progress.has_started and job + protocol.REQUEST in self._names(protocol.INBOX):
+            self._write(f"{job}/{protocol.END}{protocol.NOT_STARTED}")
+        with explaining_faults():  # it may hold secrets
             self._files.delete(f"{self._path}/{protocol.INBOX}/{job}{protocol.REQUEST}")
+        return self.progress(job).outcome == protocol.NOT_STARTED
 
     def close(self) -> None:
         self._write(f"{protocol.INBOX}/{protocol.CLOSE}")

@@ -122,17 +122,16 @@ class GroupSubmission(Submission):
             self._finish(running, None if outcome == "0" else failure)
             return True
         assert application
-        if not watch.progress.has_started:
-            watch.folder.withdraw(job)
-            if application.outcome is Outcome.SUCCEEDED and self._requests < MOST_REQUESTS:
-                log.info("%s ended just before it could take the job, so it goes to another", application.id)
-                self.start()
-                return False
+        never_started = watch.folder.withdraw(job)
+        if never_started and application.outcome is Outcome.SUCCEEDED and self._requests < MOST_REQUESTS:
+            log.info("%s ended just before it could take the job, so it goes to another", application.id)
+            self.start()
+            return False
         self.task_log.printed.clear()  # the cause is not in the job's own output
         self.task_log.reports.clear()
         self._output.copy_to_log(application)
         self.task_log.finish()
-        when = "while this job ran" if watch.progress.has_started else "before this job could start"
+        when = "before this job could start" if never_started else "while this job ran"
         self._finish(application, f"The group's {describe(application)} {when}.")
         return True
 
