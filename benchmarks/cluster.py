@@ -1,12 +1,13 @@
 """Times one job, run in each way, on the sandbox: python -m benchmarks.cluster [--rounds 5]
 
 Runs are interleaved and saved as they finish, so a stopped benchmark goes on where it was.
-It rewrites the table in docs/performance.md, and the chart.
+It rewrites the tables in docs/performance.md, and the chart.
 """
 
 import argparse
 import json
 import logging
+import math
 import os
 import re
 import statistics
@@ -30,6 +31,7 @@ COLUMNS = {
     "first row": "Worker start to first row",
 }
 NAMES = {"A": "A, hand recipe", "B": "B, expert"}
+GROUPS = {"group, operator": "operator", "group, decorator": "decorator"}
 
 
 def bytes_written(sandbox, offsets):
@@ -44,11 +46,15 @@ def bytes_written(sandbox, offsets):
     return written
 
 
-def measure(sandbox, contenders, name, state):
-    start = contenders.all()[name]()
+def wait_for_quiet(sandbox):
     deadline = time.monotonic() + 60
     while "container" in sandboxes.processes.find(sandbox.folder).values() and time.monotonic() < deadline:
         time.sleep(0.1)
+
+
+def measure(sandbox, contenders, name, state):
+    start = contenders.all()[name]()
+    wait_for_quiet(sandbox)
     if state == "cold":
         sandbox.clear_node_caches()
     os.sync()
@@ -68,8 +74,27 @@ def measure(sandbox, contenders, name, state):
     return {**sample, f"uploaded {state}": uploaded}
 
 
+def measure_group(sandbox, contenders, interface):
+    steps, seconds = contenders.group(interface), []
+    wait_for_quiet(sandbox)
+    for step in steps:
+        started = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - started)
+    return {
+        f"{contenders.job} later": statistics.median(seconds[1:10]),
+        f"{contenders.job} ten": sum(seconds),
+    }
+
+
 def run(sandbox, options, saved):
+    from benchmarks import group
     from benchmarks.contenders import Contenders
+
+    def save(name, *measured):
+        print(name, *measured, flush=True)
+        with saved.open("a") as file:
+            file.writelines(json.dumps({"name": name, **each}) + "\n" for each in measured)
 
     logging.disable(logging.WARNING)
     foreign = next(cpu for cpu in sandbox.nodes if cpu != host_architecture())
@@ -77,16 +102,21 @@ def run(sandbox, options, saved):
         for job in options.jobs:
             packages, states = ([], ["warm"]) if job == "trivial" else (SETS["ml"], ["cold", "warm"])
             contenders = Contenders(sandbox.spark_home, Path(folder), job, packages)
-            names = list(contenders.all())
             # Untimed: they fill the store and, where no cold run does it, the node's cache.
-            for name in ["A", "B", "operator, client"] if job == "trivial" else ["operator, client"]:
+            for name in ["A", "B", "decorator, client"] if job == "trivial" else ["decorator, client"]:
                 measure(sandbox, contenders, name, "warm")
-            for number, name in ((number, name) for number in range(options.rounds) for name in names):
-                if len(samples(saved)[name][f"{job} warm"]) <= number:
-                    measured = [{"name": name, **measure(sandbox, contenders, name, each)} for each in states]
-                    print(*measured, sep="\n", flush=True)
-                    with saved.open("a") as file:
-                        file.writelines(json.dumps(each) + "\n" for each in measured)
+            for number in range(options.rounds):
+                for name in contenders.all():
+                    if len(samples(saved)[name][f"{job} warm"]) <= number:
+                        save(name, *(measure(sandbox, contenders, name, each) for each in states))
+                for name, interface in GROUPS.items():
+                    if len(samples(saved)[name][f"{job} ten"]) <= number:
+                        save(name, measure_group(sandbox, contenders, interface))
+        if not samples(saved)["group"]["kill"]:
+            save("group", group.kill_and_idle(sandbox, folder))
+        if not samples(saved)["group"]["mapped alone"]:
+            (home := Path(folder, "airflow")).mkdir()
+            save("group", group.mapped_tasks(sandbox, home))
 
 
 def samples(saved):
@@ -98,41 +128,80 @@ def samples(saved):
     return found
 
 
-def table(found):
+def spread(values, decimals=1):
+    return f"{statistics.median(values):.{decimals}f} s ({min(values):.1f} to {max(values):.1f})"
+
+
+def rows_as_text(rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def lone_table(found):
     def cell(name, key):
-        if not (values := found[name][key]):
-            return "not run"
-        middle = statistics.median(values)
-        text = f"{middle:.{2 if key == 'first row' else 1}f} s ({min(values):.1f} to {max(values):.1f})"
-        if name[0].islower():
+        text = spread(found[name][key], 2 if key == "first row" else 1)
+        if name not in NAMES:
+            middle = statistics.median(found[name][key])
             text += "; " + ", ".join(f"{statistics.median(found[it][key]) / middle:.2f}x {it}" for it in "AB")
         return text
 
-    headings = [
-        f"{title} ({min(len(each[key]) for each in found.values())} runs)" for key, title in COLUMNS.items()
-    ]
-    rows = [["", *headings, "Uploaded by a repeat run"], ["---"] * (len(COLUMNS) + 2)]
-    for name in found:
+    headings = [f"{title} ({len(found['A'][key])} runs)" for key, title in COLUMNS.items()]
+    rows = [["", *headings, "Uploaded by a repeat run"]]
+    for name in lone_names(found):
         uploaded = f"{statistics.median(found[name]['uploaded warm']) / 1000:,.0f} KB"
         rows.append([NAMES.get(name, name), *(cell(name, key) for key in COLUMNS), uploaded])
     lag = max(found["operator, cluster"]["lag"])
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, "", f"In cluster mode the operator ended at most {lag:.2f} s after its job."])
+    return f"{rows_as_text(rows)}\n\nIn cluster mode the operator ended at most {lag:.2f} s after its job."
+
+
+def group_table(found):
+    def cell(name, job, key, tasks):
+        values = found[name][f"{job} {key}"]
+        ratio = tasks * statistics.median(found["B"][f"{job} warm"]) / statistics.median(values)
+        return f"{spread(values, 2 if tasks == 1 else 1)}; {ratio:.1f}x B"
+
+    rows = [["", "A later task", "Ten in a row, with start and teardown"]]
+    for job, title in (("trivial", "Trivial"), ("pandas_udf", "pandas UDF")):
+        rows += [
+            [f"{title}, {it}", cell(name, job, "later", 1), cell(name, job, "ten", 10)]
+            for name, it in GROUPS.items()
+        ]
+    once = {key: values[0] for key, values in found["group"].items()}
+    grouped, alone = once["mapped grouped"], once["mapped alone"]
+    others = [
+        ["Measure (one run each)", "Result"],
+        [
+            "20 mapped tasks, four at a time, under a scheduler",
+            f"{grouped:.0f} s, and {alone:.0f} s without a group; {alone / grouped:.1f}x",
+        ],
+        ["Ending a task that has a Spark job running", f"{once['kill']:.1f} s"],
+        [
+            "An idle driver and executor",
+            f"{once['idle cpu']:.1f}% of a core, and {once['idle calls']:.1f} NameNode calls a second",
+        ],
+    ]
+    return f"{rows_as_text(rows)}\n\n{rows_as_text(others)}"
+
+
+def lone_names(found):
+    return [name for name in found if not name.startswith("group")]
 
 
 def chart(found, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 2.8), layout="constrained")
-    colours = ["#1f6feb" if name[0].islower() else "#9aa4af" for name in found]
+    figure = Figure(figsize=(10, 2.6), layout="constrained")
+    names = lone_names(found)
+    labels = [*(NAMES.get(name, name) for name in names), "a later task in a group"]
+    colours = [*("#9aa4af" if name in NAMES else "#1f6feb" for name in names), "#1a7f37"]
     for axes, key in zip(figure.subplots(1, 3, sharey=True), COLUMNS, strict=False):
-        seconds = [statistics.median(each[key] or [0]) for each in found.values()]
-        bars = axes.barh([NAMES.get(name, name) for name in found], seconds, color=colours)
-        axes.bar_label(bars, fmt="%.1f", padding=3)
+        later = found["group, operator"][key.replace("warm", "later")]
+        seconds = [
+            statistics.median(each or [math.nan]) for each in [*(found[it][key] for it in names), later]
+        ]
+        axes.bar_label(axes.barh(labels, seconds, color=colours), fmt="%.1f", padding=3)
         axes.set(title=COLUMNS[key], xlabel="seconds", xmargin=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
-    path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=90)
 
 
@@ -149,7 +218,9 @@ def main():
         saved.unlink(missing_ok=True)
     if options.rounds:
         already_up = sandboxes.running()
-        sandbox = already_up or sandboxes.up(sandboxes.Options(secure=False))
+        if already_up and already_up.options.quick_start_jvm:
+            parser.error("The sandbox that is up starts JVMs faster than users' clusters do. Take it down.")
+        sandbox = already_up or sandboxes.up(sandboxes.Options(secure=False, quick_start_jvm=False))
         try:
             os.environ.update(
                 sandbox.environment, AIRFLOW_CONN_STOCK='{"conn_type": "spark", "host": "yarn"}'
@@ -159,9 +230,14 @@ def main():
             if not already_up:
                 sandboxes.down()
     found = samples(saved)
-    print(text := table(found))
+    if not all(found["A"][key] for key in COLUMNS):
+        return print("The page is written once both jobs have been run.")
     page = DOCS / "performance.md"
-    page.write_text(re.sub(r"(?s)(<!-- table -->\n).*(\n<!-- end -->)", rf"\g<1>{text}\2", page.read_text()))
+    for mark, text in (("lone", lone_table(found)), ("group", group_table(found))):
+        print(text)
+        page.write_text(
+            re.sub(rf"(?s)(<!-- {mark} -->\n).*?(\n<!-- end -->)", rf"\g<1>{text}\2", page.read_text())
+        )
     chart(found, DOCS / "images/task-time.png")
 
 

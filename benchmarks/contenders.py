@@ -8,8 +8,7 @@ from pathlib import Path
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.providers.common.compat.sdk import DAG, task
 
-from airflow_pyspark_hetero import HeteroPySparkSubmitOperator
-from airflow_pyspark_hetero.architectures import host_architecture
+from airflow_pyspark_hetero import HeteroPySparkSubmitOperator, HeteroPySparkTaskGroup
 from airflow_pyspark_hetero.hadoop.configuration import HadoopSettings
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
 from airflow_pyspark_hetero.hadoop.files import chunks_of
@@ -50,13 +49,9 @@ class Contenders:
     def all(self):
         return {
             "A": self.hand_recipe,
-            "B": partial(self.expert, list(ALIASES)),
-            "B, one CPU": partial(self.expert, [host_architecture()]),
-            **{
-                f"{interface.__name__}, {mode}": partial(interface, mode)
-                for interface in (self.operator, self.decorator)
-                for mode in ("cluster", "client")
-            },
+            "B": self.expert,
+            "operator, cluster": partial(self.operator, "cluster"),
+            "decorator, client": partial(self.decorator, "client"),
         }
 
     def hand_recipe(self):
@@ -65,7 +60,7 @@ class Contenders:
             conn_id="stock",
             application=workloads.__file__,
             application_args=self.arguments,
-            archives=self._archives(ALIASES, "zip"),
+            archives=self._archives("zip"),
             files=str(self.selector),
             conf=HAND_CONF,
             deploy_mode="cluster",
@@ -74,11 +69,11 @@ class Contenders:
         )
         return partial(stock.execute, {})
 
-    def expert(self, architectures):
+    def expert(self):
         jars = on_hdfs(f"{self.spark_home.parent.name}.zip", self._zip_of_jars)
         conf = {**HAND_CONF, "spark.yarn.archive": jars}
         command = ["spark-submit", "--master", "yarn", "--deploy-mode", "cluster", "--num-executors", "1"]
-        command += ["--archives", self._archives(architectures, "conda-pack"), "--files", self.selector]
+        command += ["--archives", self._archives("conda-pack"), "--files", self.selector]
         command += [word for pair in conf.items() for word in ("--conf", "=".join(pair))]
         command += [workloads.__file__, *self.arguments]
         return partial(subprocess.run, command, check=True, capture_output=True)
@@ -94,6 +89,18 @@ class Contenders:
             )
         return partial(call.operator.execute, {})
 
+    def group(self, interface):
+        """Ten tasks, and then the teardown."""
+        with DAG("benchmark", schedule=None), HeteroPySparkTaskGroup("g", **self._ours("cluster")) as group:
+            for number in range(10):
+                if interface == "operator":
+                    job = {"application": workloads.__file__, "application_args": self.arguments}
+                    HeteroPySparkSubmitOperator(task_id=f"job{number}", **job)
+                else:
+                    function = getattr(workloads, self.job)
+                    task.hetero_pyspark(function, task_id=f"job{number}")(str(self.timing_file))
+        return [partial(each.execute, {}) for each in group.children.values()]
+
     def _ours(self, mode):
         return {
             "requirements": self.packages,
@@ -102,13 +109,13 @@ class Contenders:
             "num_executors": 1,
         }
 
-    def _archives(self, architectures, packer):
+    def _archives(self, packer):
         uris = {
             cpu: on_hdfs(
                 peers.cached_path(self.packages, cpu, packer).name,
                 partial(peers.peer_archive, self.packages, cpu, packer),
             )
-            for cpu in architectures
+            for cpu in ALIASES
         }
         return ",".join(f"{uri}#{ALIASES[cpu]}" for cpu, uri in uris.items())
 

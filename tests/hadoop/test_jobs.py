@@ -11,6 +11,7 @@ from airflow.providers.common.compat.sdk import DAG, task
 from airflow_pyspark_hetero import sandbox as sandboxes
 from airflow_pyspark_hetero.envs.resolve import open_store
 from airflow_pyspark_hetero.sandbox import downloads
+from tests.cluster import groups
 from tests.cluster.jobs import FOREIGN, NO_EXECUTORS, reported, run, with_extras
 from tests.hadoop import s3
 from tests.hadoop.contract import DATA
@@ -87,6 +88,11 @@ def test_a_function_returns_through_s3(cluster):
         decorate = task.hetero_pyspark(deploy_mode="cluster", envs=local_envs(cluster), conf=ON_S3)
         operator = decorate(answer)().operator
     assert operator.execute({}) == 42
+
+
+def test_a_task_group_talks_through_s3(cluster, tmp_path, task_log):
+    with groups.running(tmp_path, envs=local_envs(cluster), conf=ON_S3) as run:
+        groups.check_a_retry_adopts(run, task_log)
 
 
 def test_hadoops_client_takes_over_where_hdfs_native_cannot_get_the_key(cluster, task_log):
