@@ -30,19 +30,27 @@ class Folder:
         self._path, self._to_paths, self._uri = fs.Path, fs.FileUtil.stat2Paths, jvm.java.net.URI
         self._to_sequence, self._local_file = jvm.scala.Predef.genericWrapArray, jvm.java.io.File
         self._copy = jvm.java.nio.file.Files.copy
-        self._no_options = context._gateway.new_array(jvm.java.nio.file.CopyOption, 0)
+        self._new_array, self._copy_array = context._gateway.new_array, jvm.java.lang.System.arraycopy
+        self._status_class = fs.FileStatus
+        self._no_options = self._new_array(jvm.java.nio.file.CopyOption, 0)
         self._root = self._path(self._uri(location))
         # Not the cached client, which any job may close.
         self._files = fs.FileSystem.newInstance(self._root.toUri(), self._hadoop)
 
     def names(self, folder: str) -> list[str]:
         try:
-            listed = self._to_paths(self._files.listStatus(self._at(folder)))
+            listed = self._files.listStatus(self._at(folder))
         except Exception as error:
             if "FileNotFoundException" not in str(getattr(error, "java_exception", "")):
                 raise
             return []
-        paths = self._to_sequence(listed).mkString("\n")  # in one call, however many there are
+        count = len(listed)
+        if not count:
+            return []
+        # A connector's array may be of its own subclass, which py4j cannot pass on.
+        statuses = self._new_array(self._status_class, count)
+        self._copy_array(listed, 0, statuses, 0, count)
+        paths = self._to_sequence(self._to_paths(statuses)).mkString("\n")  # one call, however many
         return [path.rpartition("/")[2] for path in paths.splitlines()]
 
     def fetch(self, name: str, local_path: str) -> None:
