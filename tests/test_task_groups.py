@@ -184,7 +184,7 @@ def test_an_application_is_known_by_its_settings_and_its_files_content_but_not_t
         spec, config = driver_of(py_files=[str(tmp_path / folder / "lib")], **more)
         return digest_of_application(resolve_job(spec, config), config)
 
-    assert digest("one", "A") == digest("two", "A")
+    assert digest("one", "A") == digest("two", "A", name="other")
     others = (
         digest("one", "B"),
         digest("one", "A", num_executors=3),

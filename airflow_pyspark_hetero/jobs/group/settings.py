@@ -19,8 +19,9 @@ from airflow_pyspark_hetero.settings.spec import JobSpec
 
 MEGABYTES_PER_TASK = 256
 _OVERHEAD_KEY = "spark.driver.memoryOverhead"
-# Workers may keep the same files under different paths.
-_WITH_PATHS = (
+# Workers may keep the same files under different paths, and a name may come from each task's default_args.
+_LEFT_OUT = (
+    "name",
     *("application", "files", "py_files", "archives", "jars", "envs", "requirements"),
     *("files_by_architecture", "search_folders", "keytab", "properties_file", "yarn_rm_auth"),
 )
@@ -46,7 +47,7 @@ def digest_of_application(job: Job, config: ClusterConfig) -> str:
     locations = [*(each.location for resources in listed for each in resources), *job.envs.values()]
     content = [_content(path) if (path := local_path(location)) else location for location in locations]
     aliases = [each.name for resources in listed for each in resources]
-    plain = [getattr(job.spec, each.name) for each in fields(job.spec) if each.name not in _WITH_PATHS]
+    plain = [getattr(job.spec, each.name) for each in fields(job.spec) if each.name not in _LEFT_OUT]
     chosen = job.queue, job.request and job.request.key, dict(config.spark.defaults), config.spark.version
     return digest_of_text(plain, content, aliases, chosen)
 
