@@ -1,5 +1,6 @@
 """What benchmarks/cluster.py measures of a task group, apart from its tasks' own times."""
 
+import re
 import threading
 import time
 from datetime import datetime
@@ -83,4 +84,5 @@ def _name_node_calls():
     address = HadoopSettings.from_environment().conf["dfs.namenode.http-address"]
     query = {"qry": "Hadoop:service=NameNode,name=RpcDetailedActivity*"}
     [counts] = requests.get(f"http://{address}/jmx", query, timeout=30).json()["beans"]
-    return sum(count for name, count in counts.items() if name.endswith("NumOps") and "Heartbeat" not in name)
+    # Hadoop lists each count a second time, without this prefix.
+    return sum(it for name, it in counts.items() if re.fullmatch(r"Overall(?!SendHeartbeat)\w+NumOps", name))
