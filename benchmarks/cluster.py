@@ -129,7 +129,8 @@ def samples(saved):
 
 
 def spread(values, decimals=1):
-    return f"{statistics.median(values):.{decimals}f} s ({min(values):.1f} to {max(values):.1f})"
+    extent = f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):.{decimals}f} s{extent}"
 
 
 def rows_as_text(rows):
@@ -144,7 +145,7 @@ def lone_table(found):
             text += "; " + ", ".join(f"{statistics.median(found[it][key]) / middle:.2f}x {it}" for it in "AB")
         return text
 
-    headings = [f"{title} ({len(found['A'][key])} runs)" for key, title in COLUMNS.items()]
+    headings = [f"{title} (runs: {len(found['A'][key])})" for key, title in COLUMNS.items()]
     rows = [["", *headings, "Uploaded by a repeat run"]]
     for name in lone_names(found):
         uploaded = f"{statistics.median(found[name]['uploaded warm']) / 1000:,.0f} KB"

@@ -14,7 +14,7 @@ from .job import Job
 from .protocol import CLOSE, INBOX, REQUEST, STOP
 from .schedule import Schedule
 
-_IDLE_PAUSE, _QUICK_PAUSE, _TICK = 0.25, 0.04, 0.01
+_IDLE_PAUSE, _QUICK_PAUSE, _TICK = 0.4, 0.04, 0.01
 _QUICK_SECONDS, _OUTAGE_SECONDS = 2, 30 * 60
 
 
@@ -28,8 +28,9 @@ class Driver:
 
     def serve(self, idle_seconds: float) -> None:
         """With one thread, so that each new gateway inherits what was set for its own job."""
+        context = self._spark._jsc.sc()
         while True:
-            if self._spark._jsc.sc().isStopped():
+            if context.isStopped():
                 raise SystemExit("The group's Spark context was stopped, by a job or by YARN.")
             with self._surviving():
                 self._read_inbox()
