@@ -4,8 +4,7 @@ import copy
 from datetime import timedelta
 
 import pytest
-from airflow.providers.common.compat.sdk import DAG, TaskGroup, task, task_group
-from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.common.compat.sdk import DAG, BaseOperator, TaskGroup, task, task_group
 
 from airflow_pyspark_hetero import HeteroPySparkSubmitOperator, HeteroPySparkTaskGroup
 from airflow_pyspark_hetero.errors import SettingsError
@@ -30,12 +29,12 @@ def member(of_group=None, default_args=None, **arguments):
 def test_the_teardown_follows_every_member_and_what_comes_next_only_the_last():
     with DAG("dag", schedule=None, default_args={"depends_on_past": True}) as dag:
         with HeteroPySparkTaskGroup("g") as group:
-            job("first") >> EmptyOperator(task_id="plain") >> job("second")
+            job("first") >> BaseOperator(task_id="plain") >> job("second")
             with TaskGroup("inner"):
                 HeteroPySparkSubmitOperator.partial(task_id="mapped").expand(application=["a.py"])
             with HeteroPySparkTaskGroup("own"):
                 job("apart")
-        group >> EmptyOperator(task_id="after")
+        group >> BaseOperator(task_id="after")
     teardown = dag.get_task("g.end_application")
     assert teardown.upstream_task_ids == {"g.first", "g.second", "g.inner.mapped"}
     assert teardown.is_teardown and not teardown.on_failure_fail_dagrun and not teardown.depends_on_past
@@ -46,7 +45,7 @@ def test_the_teardown_follows_every_member_and_what_comes_next_only_the_last():
 
 def test_a_group_with_no_spark_task_has_no_teardown():
     with DAG("dag", schedule=None) as dag, HeteroPySparkTaskGroup("g"):
-        EmptyOperator(task_id="plain")
+        BaseOperator(task_id="plain")
     assert dag.task_ids == ["g.plain"]
 
 
