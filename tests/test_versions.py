@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -83,9 +84,10 @@ def test_lowered_retries(airflow, running_sandbox):
         TIMED_OUT_WHILE_DEFERRED,
         ADOPTION,
         CLEARED_AFTER_LAST_TRY,
-        GROUP_ADOPTION,
-        GROUP_MARKED_WHILE_DEFERRED,
-        RUN_MARKED_FAILED,
+        # With no bystander: on SQLite, Airflow 2 runs one task at a time.
+        replace(GROUP_ADOPTION, dag="alone_retried"),
+        replace(GROUP_MARKED_WHILE_DEFERRED, dag="alone_deferred_once"),
+        replace(RUN_MARKED_FAILED, dag="alone_once"),
     ],
     ids=lambda each: each.key,
 )

@@ -21,13 +21,13 @@ def job_runs(folder: str):
         time.sleep(0.2)
 
 
-for mode, policy in product(("cluster", "deferred", "alone"), POLICIES):
+for mode, policy in product(("cluster", "deferred", "alone", "alone_deferred"), POLICIES):
     with (
         DAG(f"group_{mode}_{policy}", schedule=None),
         HeteroPySparkTaskGroup("group", prefix_group_id=False, name="{{ run_id }}", conf=NO_EXECUTORS),
     ):
-        job = task.hetero_pyspark(hold, task_id="job", deferrable=mode == "deferred", **QUICK)
+        job = task.hetero_pyspark(hold, task_id="job", deferrable="deferred" in mode, **QUICK)
         job.override(**POLICIES[policy])(FOLDER, "job")
-        if mode != "alone":
+        if "alone" not in mode:
             bystander = task.hetero_pyspark(hold, task_id="bystander", **QUICK)
             job_runs(FOLDER) >> bystander(f"{FOLDER}/bystander", "bystander")
