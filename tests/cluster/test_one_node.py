@@ -166,7 +166,8 @@ def test_prune_spares_what_a_running_job_uses(hdfs, tmp_path, monkeypatch, task_
     with_extras(monkeypatch, archive_store=hdfs.location)
     operator = operator_for(tmp_path, "time.sleep(600)", conf=NO_EXECUTORS)
     thread, errors = in_background(operator)
-    wait_until(lambda: any(line.endswith(("is ACCEPTED", "is RUNNING")) for line in task_log) or errors)
+    # Not sooner: a node refuses a file whose time changes before it is fetched.
+    wait_until(lambda: any(line.endswith("is RUNNING") for line in task_log) or errors)
     assert pruned_after_a_year() == []
     operator.on_kill()
     thread.join(300)
