@@ -197,6 +197,7 @@ def test_bytes_that_are_not_utf8_do_not_fail_the_task(recorder, task_log):
     assert "caf\ufffd ok" in task_log
 
 
+@pytest.mark.waits
 def test_a_child_of_spark_submit_neither_hangs_the_task_nor_outlives_it(recorder, task_log):
     recorder.submit(
         env_vars={"THEN": "import subprocess; print('pid', subprocess.Popen(['sleep', '99']).pid)"}

@@ -45,6 +45,7 @@ def test_serializes_no_credential(recorder):
     assert YarnApplicationTrigger(**json.loads(stored)).serialize() == (path, arguments)
 
 
+@pytest.mark.waits
 def test_loop_turns_while_a_thousand_polls_are_held(manager):
     manager.new_state = "FINISHED", "SUCCEEDED"
     names = [manager.add() for _ in range(1000)]

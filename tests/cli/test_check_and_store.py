@@ -26,6 +26,7 @@ def test_check_passes_good_archives_and_fails_swapped_ones(recorder, capsys):
     assert "absent.zip does not exist" in capsys.readouterr().out
 
 
+@pytest.mark.waits
 def test_check_reads_a_connection_and_prints_only_json(recorder):
     code = "from airflow_pyspark_hetero.cli import main; raise SystemExit(main())"
     command = [sys.executable, "-c", code, "check", "--conn-id", "spark_hetero_default", "--json"]

@@ -93,6 +93,7 @@ def test_a_release_after_a_takeover_frees_nothing(tmp_path):
     assert third.try_acquire(33)
 
 
+@pytest.mark.waits
 def test_a_lock_is_held_while_its_owner_lives_and_no_longer(location, monkeypatch):
     for name, seconds in (("HEARTBEAT", 0.02), ("ABANDONED", 0.8), ("POLL", 0.02), ("MAX_WAIT", 1.2)):
         monkeypatch.setattr(locks, f"{name}_SECONDS", seconds)

@@ -26,6 +26,7 @@ def no_spark(tmp_path, own_cache, monkeypatch):
 
 
 @pytest.mark.parametrize("is_silent", [False, True], ids=["refusing", "silent"])
+@pytest.mark.waits
 def test_a_namenode_that_stays_away_fails_the_task(no_spark, own_cache, is_silent):
     with Relay() as namenode:
         if is_silent:
