@@ -13,7 +13,7 @@ from airflow_pyspark_hetero.containers import function_driver
 from airflow_pyspark_hetero.errors import JobError, StoreError
 from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles
 from airflow_pyspark_hetero.jobs.cluster import Cluster
-from airflow_pyspark_hetero.jobs.staging_folder import staging_base
+from airflow_pyspark_hetero.jobs.staging_folder import shared_staging_base
 
 _FOLDER = ".pyspark-hetero-results"
 _RESULT_NAME = re.compile(r"\w{32}\.json")
@@ -62,9 +62,7 @@ class ResultFile:
             yield LocalFiles(), str(cluster.workspace.folder)
             return
         try:
-            files, base = staging_base(cluster.file_systems, cluster.config.spark_conf)
-            if isinstance(files, LocalFiles):
-                raise OSError("the Hadoop configuration names no default file system")
+            files, base = shared_staging_base(cluster.file_systems, cluster.config.spark_conf)
             yield files, f"{base}/{_FOLDER}"
         except OSError as error:
             raise StoreError(

@@ -22,6 +22,14 @@ def staging_base(file_systems: FileSystems, spark_conf: Mapping[str, str]) -> tu
     return files, f"{path.rstrip('/')}/{files.user}" if named else files.home
 
 
+def shared_staging_base(file_systems: FileSystems, spark_conf: Mapping[str, str]) -> tuple[FileSystem, str]:
+    """For files that both a worker and a cluster-mode driver must reach."""
+    files, base = staging_base(file_systems, spark_conf)
+    if isinstance(files, LocalFiles):
+        raise OSError("the Hadoop configuration names no default file system")
+    return files, base
+
+
 def remove_staging_folders(
     file_systems: FileSystems, spark_conf: Mapping[str, str], application_ids: Sequence[str]
 ) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 from airflow_pyspark_hetero.containers.pyspark_hetero_group import protocol
 from airflow_pyspark_hetero.errors import StoreError, UnreachableError
 from airflow_pyspark_hetero.hadoop.file_systems import FileSystems
-from airflow_pyspark_hetero.hadoop.files import FileSystem, LocalFiles, UnavailableError
+from airflow_pyspark_hetero.hadoop.files import FileSystem, UnavailableError
 from airflow_pyspark_hetero.jobs.result import ABANDONED_SECONDS
-from airflow_pyspark_hetero.jobs.staging_folder import staging_base
+from airflow_pyspark_hetero.jobs.staging_folder import shared_staging_base
 
 _NAME = ".pyspark-hetero-groups"
 _JOB = re.compile(r"\w{32}-\w{32}-\w{32}-\d+")
@@ -34,9 +34,7 @@ class GroupFolders:
 
     def __init__(self, file_systems: FileSystems, spark_conf: Mapping[str, str]) -> None:
         with explaining_faults():
-            self.files, base = staging_base(file_systems, spark_conf)
-            if isinstance(self.files, LocalFiles):
-                raise OSError("the Hadoop configuration names no default file system")
+            self.files, base = shared_staging_base(file_systems, spark_conf)
         self.path = f"{base}/{_NAME}"
 
     def make_private(self) -> None:
